@@ -1,0 +1,68 @@
+#include "cpu/dispatch.h"
+
+#include <atomic>
+#include <stdexcept>
+
+namespace lowlight::cpu {
+
+namespace baseline {
+#include "core/kernels.inc"
+}
+#ifdef __x86_64__
+namespace avx2 {
+#include "core/kernels.inc"
+}
+namespace avx512 {
+#include "core/kernels.inc"
+}
+#endif
+
+namespace {
+
+struct Build {
+  const char* name;
+  const Backend* backend;
+};
+
+std::vector<Build> runnable_builds() {
+#if defined(__aarch64__)
+  return {{"neon", &baseline::kBackend}};  // Every 64-bit Arm processor has it.
+#else
+  std::vector<Build> builds = {{"baseline", &baseline::kBackend}};
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  // Every processor with these two has F16C as well.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
+  builds.push_back({"avx2", &avx2::kBackend});
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    builds.push_back({"avx512", &avx512::kBackend});
+  }
+#endif
+  return builds;
+#endif
+}
+
+const std::vector<Build> kBuilds = runnable_builds();
+std::atomic<const Build*> chosen{&kBuilds.back()};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Build& build : kBuilds) names.emplace_back(build.name);
+  return names;
+}
+
+std::string instruction_set() { return chosen.load()->name; }
+
+void use_instruction_set(const std::string& name) {
+  for (const Build& build : kBuilds) {
+    if (name == build.name) return chosen.store(&build);
+  }
+  throw std::invalid_argument("this processor does not run the instruction set '" + name + "'");
+}
+
+const Backend& backend() { return *chosen.load()->backend; }
+
+}  // namespace lowlight::cpu

@@ -1,0 +1,19 @@
+// Picks, at run time, one of the builds of the CPU kernels.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/backend.h"
+
+namespace lowlight::cpu {
+
+// Those that this processor runs, fastest last.
+std::vector<std::string> instruction_sets();
+
+std::string instruction_set();
+void use_instruction_set(const std::string& name);
+
+const Backend& backend();
+
+}  // namespace lowlight::cpu

@@ -1,0 +1,151 @@
+// Vectors as wide as the instruction set for which this file is being compiled.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "core/dtype.h"
+#include "math/common.h"
+
+namespace lowlight::cpu::LOWLIGHT_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(kVectorBytes)));
+};
+
+template <class T>
+struct Simd {
+  using Real = T;
+  using Value = typename VectorOf<T>::type;
+  static constexpr int kLanes = kVectorBytes / sizeof(T);
+
+  static constexpr int round_up(int count) { return (count + kLanes - 1) / kLanes * kLanes; }
+
+  static LOWLIGHT_INLINE Value all(T value) { return value - Value{}; }
+
+  static LOWLIGHT_INLINE Value load(const T* source) {
+    Value value;
+    memcpy(&value, source, sizeof value);
+    return value;
+  }
+
+  static LOWLIGHT_INLINE void store(T* target, Value value) {
+    *reinterpret_cast<Unaligned*>(target) = value;
+  }
+
+  // `value` in the first `count` lanes, and 0 in the rest.
+  static LOWLIGHT_INLINE Value first(int count, Value value) {
+    if (count >= kLanes) return value;
+    Value lane{};
+    for (int i = 0; i < kLanes; ++i) lane[i] = T(i);
+    return lane < all(T(count)) ? value : Value{};
+  }
+
+  static LOWLIGHT_INLINE T total(Value value) {
+    T sum = 0;
+    for (int i = 0; i < kLanes; ++i) sum += value[i];
+    return sum;
+  }
+
+  // For x >= 0 or NaN.
+  static LOWLIGHT_INLINE Value log2(Value x) {
+    Value exponent;
+    const Value mantissa = split(x, exponent);
+    // log(m) = 2 atanh(s), whose series converges fast for m near 1.
+    const Value s = (mantissa - T(1)) / (mantissa + T(1)), square = s * s;
+    constexpr int kTerms = kSingle ? 5 : 12;
+    Value series = all(T(2 / math::kLn2 / (2 * kTerms - 1)));
+    LOWLIGHT_UNROLL
+    for (int k = kTerms - 2; k >= 0; --k)
+      series = series * square + T(2 / math::kLn2 / (2 * k + 1));
+    return series * s + exponent;
+  }
+
+  static LOWLIGHT_INLINE Value exp2(Value x) {
+    const Value limit = all(T(2 * kBias - 4));  // Past overflow and underflow alike.
+    x = x > limit ? limit : x;
+    x = x < -limit ? -limit : x;
+    const Value shifted = x + kRounder, whole = shifted - kRounder, fraction = x - whole;
+    constexpr int kDegree = kSingle ? 7 : 13;
+    constexpr Taylor kTaylor;
+    Value series = all(kTaylor.term[kDegree]);
+    LOWLIGHT_UNROLL
+    for (int k = kDegree - 1; k >= 0; --k) series = series * fraction + kTaylor.term[k];
+#ifdef __AVX512F__
+    if constexpr (kSingle) {
+      return _mm512_maskz_scalef_ps(0xffff, series, whole);
+    } else {
+      return _mm512_maskz_scalef_pd(0xff, series, whole);
+    }
+#else
+    // Two factors, as 2^whole alone may not be a normal number.
+    const Words biased = Words(shifted) - Words(all(kRounder)) + 2 * kBias, half = biased >> 1;
+    return series * Value(half << kMantissaBits) * Value((biased - half) << kMantissaBits);
+#endif
+  }
+
+ private:
+  static constexpr bool kSingle = std::is_same_v<T, float>;
+  static constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+  using Word = std::conditional_t<kSingle, uint32_t, uint64_t>;
+  using Words = typename VectorOf<Word>::type;
+  typedef T Unaligned __attribute__((vector_size(kVectorBytes), aligned(sizeof(T))));
+  static constexpr Word kBias = std::numeric_limits<T>::max_exponent - 1;
+  // Adding this rounds to a whole number, which then stands in the low bits.
+  static constexpr T kRounder = T(Word(3) << (kMantissaBits - 1));
+
+  struct Taylor {
+    T term[14] = {};
+    constexpr Taylor() {
+      double value = 1;
+      for (int k = 0; k < 14; ++k) {
+        term[k] = T(value);
+        value *= math::kLn2 / (k + 1);
+      }
+    }
+  };
+
+  // x = mantissa * 2^exponent, with the mantissa in [0.75, 1.5). For 0, infinity and NaN the
+  // exponent is the logarithm.
+  static LOWLIGHT_INLINE Value split(Value x, Value& exponent) {
+#ifdef __AVX512F__
+    Value mantissa;
+    if constexpr (kSingle) {
+      mantissa = _mm512_maskz_getmant_ps(0xffff, x, _MM_MANT_NORM_p75_1p5, _MM_MANT_SIGN_zero);
+      exponent = _mm512_maskz_getexp_ps(0xffff, x);
+    } else {
+      mantissa = _mm512_maskz_getmant_pd(0xff, x, _MM_MANT_NORM_p75_1p5, _MM_MANT_SIGN_zero);
+      exponent = _mm512_maskz_getexp_pd(0xff, x);
+    }
+    exponent = mantissa < all(1) ? exponent + T(1) : exponent;
+    return mantissa;
+#else
+    const Value infinity = all(std::numeric_limits<T>::infinity());
+    const auto subnormal = x < all(std::numeric_limits<T>::min());
+    const Words bits = Words(subnormal ? x * T(Word(1) << kMantissaBits) : x);
+    const Words biased = (bits + (Word(1) << (kMantissaBits - 1))) >> kMantissaBits;
+    exponent = Value(biased + Words(all(kRounder))) -
+               (subnormal ? all(kRounder + kBias + kMantissaBits) : all(kRounder + kBias));
+    exponent = x < infinity ? exponent : x;
+    exponent = x == Value{} ? -infinity : exponent;
+    return Value(bits - ((biased - kBias) << kMantissaBits));
+#endif
+  }
+};
+
+}  // namespace lowlight::cpu::LOWLIGHT_ISA

@@ -1,0 +1,83 @@
+"""Checks the arguments of each op, for the fused version and the reference alike."""
+
+import math
+
+import torch
+from torch import Tensor
+
+SSIM_WINDOW = 11
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def power_map(x: Tensor, eta: Tensor | float, eps: float) -> tuple[Tensor, Tensor, float]:
+    _check_images("x", x)
+    x, eta = _matched(x, "eta", x.new_full((), eta) if isinstance(eta, int | float) else eta)
+    axes = range(-eta.ndim, 0)
+    if eta.ndim > 4 or any(eta.shape[i] != 1 and eta.shape[i] != x.shape[i] for i in axes):
+        raise ValueError(f"eta of shape {_shape(eta)} does not broadcast to x of shape {_shape(x)}")
+    return x, eta, _number("eps", eps, zero_allowed=True)
+
+
+def polynomial(x: Tensor, coeffs: Tensor) -> tuple[Tensor, Tensor]:
+    _check_images("x", x)
+    x, coeffs = _matched(x, "coeffs", coeffs)
+    batch, channels, height, width = x.shape
+    degree = coeffs.shape[1] // channels if coeffs.ndim == 4 and channels else 1
+    if degree < 1 or coeffs.shape != (batch, degree * channels, height, width):
+        raise ValueError(
+            f"coeffs of shape {_shape(coeffs)} do not fit x of shape {_shape(x)}: "
+            "they must be N×(n·C)×H×W for a degree n of 1 or more"
+        )
+    return x, coeffs
+
+
+def log_gradient_loss(x: Tensor, delta: float, eps: float) -> tuple[Tensor, float, float]:
+    _check_images("x", x)
+    return x, _number("delta", delta), _number("eps", eps, zero_allowed=True)
+
+
+def ssim(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor, float]:
+    _check_images("x", x)
+    x, y = _matched(x, "y", y)
+    if x.shape != y.shape:
+        raise ValueError(f"x has shape {_shape(x)} but y has shape {_shape(y)}")
+    if x.shape[2] < SSIM_WINDOW or x.shape[3] < SSIM_WINDOW:
+        raise ValueError(f"ssim needs at least 11×11 pixels, but x has shape {_shape(x)}")
+    return x, y, _number("data_range", data_range)
+
+
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(tensor.shape)
+
+
+def _check_tensor(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.dtype not in _DTYPES:
+        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64, not {tensor.dtype}")
+
+
+def _check_images(name: str, tensor: Tensor) -> None:
+    _check_tensor(name, tensor)
+    if tensor.ndim != 4:
+        raise ValueError(f"{name} must be N×C×H×W, but has shape {_shape(tensor)}")
+
+
+def _matched(x: Tensor, name: str, other: Tensor) -> tuple[Tensor, Tensor]:
+    _check_tensor(name, other)
+    if other.device != x.device:
+        raise ValueError(f"x is on {x.device} but {name} is on {other.device}")
+    if other.dtype == x.dtype:
+        return x, other
+    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        raise TypeError(f"x is {x.dtype} but {name} is {other.dtype}; cast one, or use autocast")
+    # Autocast never narrows float64.
+    dtype = torch.float64 if torch.float64 in (x.dtype, other.dtype) else torch.float32
+    return x.to(dtype), other.to(dtype)
+
+
+def _number(name: str, value: float, *, zero_allowed: bool = False) -> float:
+    if not (0 < value < math.inf or (zero_allowed and value == 0)):
+        lowest = "0 or more" if zero_allowed else "above 0"
+        raise ValueError(f"{name} must be finite and {lowest}, not {value}")
+    return float(value)

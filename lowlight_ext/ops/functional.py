@@ -1,0 +1,97 @@
+"""The public ops: fused where the device has kernels, and the reference elsewhere."""
+
+from torch import Tensor
+
+from lowlight_ext.ops import arguments, reference
+from lowlight_ext.ops.native import has_kernels
+from lowlight_ext.ops.registration import define
+
+_power_map = define("power_map", "Tensor x, Tensor eta, float eps", scalar_result=False)
+_polynomial = define("polynomial", "Tensor x, Tensor coeffs", scalar_result=False)
+_log_gradient = define("log_gradient_loss", "Tensor x, float delta, float eps", scalar_result=True)
+_ssim = define("ssim", "Tensor x, Tensor y, float data_range", scalar_result=True)
+
+
+def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
+    """Raise each pixel to its own exponent: ``(max(x, 0) + eps) ** eta``.
+
+    Parameters
+    ----------
+    x : N×C×H×W tensor
+    eta : tensor that broadcasts to `x`, or a number
+    eps : float
+        Keeps the gradient finite near black. With 0, black stays 0 and has a gradient of 0.
+
+    Examples
+    --------
+    >>> import torch
+    >>> power_map(torch.tensor([[[[0.0, 0.25]]]]), 0.5, eps=0)
+    tensor([[[[0.0000, 0.5000]]]])
+    """
+    checked = arguments.power_map(x, eta, eps)
+    return (_power_map if has_kernels(x.device) else reference.power_map)(*checked)
+
+
+def polynomial(x: Tensor, coeffs: Tensor) -> Tensor:
+    """Apply each pixel's own polynomial: ``x + A_1 * x + A_2 * x**2 + ... + A_n * x**n``.
+
+    Parameters
+    ----------
+    x : N×C×H×W tensor
+    coeffs : N×(n·C)×H×W tensor
+        The channels of ``A_1``, then those of ``A_2``, and so on.
+
+    Examples
+    --------
+    >>> import torch
+    >>> polynomial(torch.full((1, 1, 1, 1), 0.5), torch.tensor([1.0, -1.0]).view(1, 2, 1, 1))
+    tensor([[[[0.7500]]]])
+    """
+    checked = arguments.polynomial(x, coeffs)
+    return (_polynomial if has_kernels(x.device) else reference.polynomial)(*checked)
+
+
+def log_gradient_loss(x: Tensor, delta: float = 1.2, eps: float = 1e-4) -> Tensor:
+    """Penalise differences between neighbours, except across edges in log luminance.
+
+    With ``l = log(max(brightest channel, 0) + 1e-6)`` and ``d`` the difference of neighbours, this
+    is the mean of ``d(x)**2 / (abs(d(l))**delta + eps)`` along X plus the same along Y. The
+    gradient flows through the denominator too. An axis of length 1 adds 0.
+
+    Parameters
+    ----------
+    x : N×C×H×W tensor
+    delta : float
+        The higher, the more a strong edge is spared.
+    eps : float
+        Bounds the weight of a flat region.
+
+    Examples
+    --------
+    >>> import torch
+    >>> log_gradient_loss(torch.full((1, 3, 8, 8), 0.2))
+    tensor(0.)
+    """
+    checked = arguments.log_gradient_loss(x, delta, eps)
+    return (_log_gradient if has_kernels(x.device) else reference.log_gradient_loss)(*checked)
+
+
+def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
+    """Return the mean structural similarity over all 11×11 Gaussian windows (σ 1.5) that fit.
+
+    Parameters
+    ----------
+    x, y : N×C×H×W tensors
+        At least 11×11 pixels. Each channel is compared on its own.
+    data_range : float
+        The distance from black to white.
+
+    Examples
+    --------
+    >>> import torch
+    >>> image = torch.rand(1, 3, 16, 16)
+    >>> round(ssim(image, image).item(), 4)
+    1.0
+    """
+    checked = arguments.ssim(x, y, data_range)
+    return (_ssim if has_kernels(x.device) else reference.ssim)(*checked)

@@ -1,0 +1,53 @@
+"""Calls the compiled core, and knows on which devices it runs."""
+
+import functools
+import warnings
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from lowlight_ext import _native as core
+
+core.borrow_threads(torch._C.__file__)
+
+
+def call(name: str, *arguments: Any) -> None:
+    """Run an op of the core on the device and current stream of its first argument."""
+    device = arguments[0].device
+
+    def allocate(size: int) -> Any:
+        return to_dlpack(torch.empty((size + 7) // 8, dtype=torch.float64, device=device))
+
+    kernel = getattr(core, name)
+    passed = [to_dlpack(each) if isinstance(each, torch.Tensor) else each for each in arguments]
+    if device.type == "cpu":
+        kernel(allocate, 0, *passed)
+    else:
+        with torch.cuda.device(device):
+            kernel(allocate, torch.cuda.current_stream().cuda_stream, *passed)
+
+
+def cuda_problem(index: int) -> str:
+    """Say why the kernels cannot run on a GPU, or return an empty string if they can."""
+    if torch.version.hip:
+        return "this torch is built for ROCm"
+    with torch.cuda.device(index):
+        return core.cuda_problem(index)
+
+
+@functools.cache
+def _runs_on_gpu(index: int) -> bool:
+    if problem := cuda_problem(index):
+        message = f"lowlight_ext's ops use plain torch on cuda:{index}, which is slower: {problem}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return not problem
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Return whether the core runs on `device`. Warns once for a GPU on which it does not."""
+    return device.type == "cpu" or (device.type == "cuda" and _runs_on_gpu(device.index))
+
+
+# What torch.compiler.assume_constant_result does, without its second-long import of the compiler.
+has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets that docs/development.md describes."""
+    if not os.environ.get("LOWLIGHT_DATA"):
+        pytest.skip("LOWLIGHT_DATA does not name the folder of reference data")
+    return Path(os.environ["LOWLIGHT_DATA"]).resolve(strict=True)
