@@ -12,6 +12,7 @@
 #include "cpu/dispatch.h"
 #include "cpu/parallel.h"
 #include "dlpack.h"
+#include "inference_binding.h"
 
 #ifdef LOWLIGHT_WITH_CUDA
 #include "cuda/backend.h"
@@ -106,6 +107,10 @@ PYBIND11_MODULE(LOWLIGHT_MODULE, module) {
   module.def("log_gradient_loss_backward", bound(&Ops::log_gradient_loss_backward));
   module.def("ssim", bound(&Ops::ssim));
   module.def("ssim_backward", bound(&Ops::ssim_backward));
+
+  module.def("conv", &cpu::binding::conv);
+  module.def("photo_input", &cpu::binding::photo_input);
+  module.def("photo_output", &cpu::binding::photo_output);
 
   module.def("borrow_threads", &cpu::borrow_threads);
   module.def("instruction_sets", &cpu::instruction_sets);

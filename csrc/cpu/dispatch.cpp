@@ -7,14 +7,17 @@ namespace lowlight::cpu {
 
 namespace baseline {
 #include "core/kernels.inc"
-}
+#include "cpu/inference.inc"
+}  // namespace baseline
 #ifdef __x86_64__
 namespace avx2 {
 #include "core/kernels.inc"
-}
+#include "cpu/inference.inc"
+}  // namespace avx2
 namespace avx512 {
 #include "core/kernels.inc"
-}
+#include "cpu/inference.inc"
+}  // namespace avx512
 #endif
 
 namespace {
@@ -22,21 +25,23 @@ namespace {
 struct Build {
   const char* name;
   const Backend* backend;
+  const Inference* inference;
 };
 
 std::vector<Build> runnable_builds() {
 #if defined(__aarch64__)
-  return {{"neon", &baseline::kBackend}};  // Every 64-bit Arm processor has it.
+  return {
+      {"neon", &baseline::kBackend, &baseline::kInference}};  // Every 64-bit Arm processor has it.
 #else
-  std::vector<Build> builds = {{"baseline", &baseline::kBackend}};
+  std::vector<Build> builds = {{"baseline", &baseline::kBackend, &baseline::kInference}};
 #ifdef __x86_64__
   __builtin_cpu_init();
   // Every processor with these two has F16C as well.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
-  builds.push_back({"avx2", &avx2::kBackend});
+  builds.push_back({"avx2", &avx2::kBackend, &avx2::kInference});
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    builds.push_back({"avx512", &avx512::kBackend});
+    builds.push_back({"avx512", &avx512::kBackend, &avx512::kInference});
   }
 #endif
   return builds;
@@ -64,5 +69,7 @@ void use_instruction_set(const std::string& name) {
 }
 
 const Backend& backend() { return *chosen.load()->backend; }
+
+const Inference& inference() { return *chosen.load()->inference; }
 
 }  // namespace lowlight::cpu

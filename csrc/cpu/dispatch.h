@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/backend.h"
+#include "cpu/inference.h"
 
 namespace lowlight::cpu {
 
@@ -15,5 +16,6 @@ std::string instruction_set();
 void use_instruction_set(const std::string& name);
 
 const Backend& backend();
+const Inference& inference();
 
 }  // namespace lowlight::cpu

@@ -7,11 +7,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from op_cases import LAYOUTS, NUMBERS, OPS, TOLERANCE, assert_matches_reference, inputs_for
 from torch.utils.dlpack import to_dlpack
 
 from lowlight_ext import _native, ops
 from lowlight_ext.ops import native
-from op_cases import LAYOUTS, NUMBERS, OPS, TOLERANCE, assert_matches_reference, inputs_for
 
 BINARY = ["power_map", "polynomial", "ssim"]
 

@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 import torch
+from op_cases import OPS, assert_matches_reference, evaluate, incoming_gradient, inputs_for
 
 from lowlight_ext import _native, ops
 from lowlight_ext.ops import native
-from op_cases import OPS, assert_matches_reference, evaluate, incoming_gradient, inputs_for
 
 SHAPE = (4, 3, 200, 300)
 

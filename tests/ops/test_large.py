@@ -4,9 +4,9 @@ import os
 
 import pytest
 import torch
+from op_cases import LOSSES, OPS, assert_close, assert_matches_reference, evaluate, inputs_for
 
 from lowlight_ext import ops
-from op_cases import LOSSES, OPS, assert_close, assert_matches_reference, evaluate, inputs_for
 
 
 @pytest.mark.parametrize("axis", range(4))

@@ -4,12 +4,12 @@ import threading
 
 import pytest
 import torch
+from op_cases import LAYOUTS, LOSSES, NUMBERS, OPS, evaluate, incoming_gradient, inputs_for
 from torch.autograd import forward_ad
 from torch.utils.data import DataLoader
 
 from lowlight_ext import ops
 from lowlight_ext.ops import native
-from op_cases import LAYOUTS, LOSSES, NUMBERS, OPS, evaluate, incoming_gradient, inputs_for
 
 # The compiler and forward mode load parts of torch that use what torch has deprecated.
 pytestmark = [

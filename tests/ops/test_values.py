@@ -6,10 +6,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from skimage import data as samples
-from skimage.metrics import structural_similarity
-
-from lowlight_ext import ops
 from op_cases import (
     LAYOUTS,
     LOSSES,
@@ -20,6 +16,10 @@ from op_cases import (
     incoming_gradient,
     inputs_for,
 )
+from skimage import data as samples
+from skimage.metrics import structural_similarity
+
+from lowlight_ext import ops
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)

@@ -1,6 +1,7 @@
 // Vectors as wide as the instruction set for which this file is being compiled.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -46,6 +47,46 @@ struct Simd {
 
   static LOWLIGHT_INLINE void store(T* target, Value value) {
     *reinterpret_cast<Unaligned*>(target) = value;
+  }
+
+  // These two touch only `count` elements of memory.
+  static LOWLIGHT_INLINE Value load_first(const T* source, int count) {
+#ifdef __AVX512F__
+    if constexpr (kSingle) return _mm512_maskz_loadu_ps(__mmask16((1 << count) - 1), source);
+#elif defined(__AVX2__)
+    if constexpr (kSingle) return _mm256_maskload_ps(source, first_lanes(count));
+#endif
+    if (count == kLanes) return load(source);
+    Value value{};
+    for (int i = 0; i < count; ++i) value[i] = source[i];
+    return value;
+  }
+
+  static LOWLIGHT_INLINE void store_first(T* target, int count, Value value) {
+    if (count == kLanes) return store(target, value);
+#ifdef __AVX512F__
+    if constexpr (kSingle) return _mm512_mask_storeu_ps(target, __mmask16((1 << count) - 1), value);
+#endif
+    for (int i = 0; i < count; ++i) target[i] = value[i];
+  }
+
+  // Stores to an aligned address past the caches. Others may read it after `end_streaming`.
+  static LOWLIGHT_INLINE void stream(T* target, Value value) {
+#ifdef __AVX512F__
+    if constexpr (kSingle) return _mm512_stream_ps(target, value);
+#endif
+    store(target, value);
+  }
+
+  static LOWLIGHT_INLINE void end_streaming() {
+#ifdef __AVX512F__
+    _mm_sfence();
+#endif
+  }
+
+  static LOWLIGHT_INLINE Value sqrt(Value x) {
+    for (int i = 0; i < kLanes; ++i) x[i] = std::sqrt(x[i]);
+    return x;
   }
 
   // `value` in the first `count` lanes, and 0 in the rest.
@@ -108,6 +149,12 @@ struct Simd {
   static constexpr Word kBias = std::numeric_limits<T>::max_exponent - 1;
   // Adding this rounds to a whole number, which then stands in the low bits.
   static constexpr T kRounder = T(Word(3) << (kMantissaBits - 1));
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  static LOWLIGHT_INLINE __m256i first_lanes(int count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+#endif
 
   struct Taylor {
     T term[14] = {};

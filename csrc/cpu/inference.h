@@ -1,0 +1,62 @@
+// Kernels for running trained networks on the CPU. They have no gradients.
+#pragma once
+
+#include <cstdint>
+
+namespace lowlight::cpu {
+
+enum class Sample { kUint8, kUint16, kFloat32 };
+
+// An N×H×W×C view in which the channels of a pixel are adjacent.
+struct Images {
+  void* data = nullptr;
+  Sample sample = Sample::kFloat32;
+  int64_t count = 0, height = 0, width = 0, channels = 0;
+  int64_t image_stride = 0, row_stride = 0, pixel_stride = 0;  // In samples.
+
+  template <class T = float>
+  T* at(int64_t n, int64_t y, int64_t x) const {
+    return static_cast<T*>(data) + n * image_stride + y * row_stride + x * pixel_stride;
+  }
+};
+
+// Winograd's F(4×4, 3×3) turns a 6×6 patch into as many independent matrix products.
+constexpr int kPoints = 36;
+// Filters and biases are padded to groups of this many outputs, whatever the vector width.
+constexpr int kGroup = 16;
+
+// out = leaky_relu(convolution(x) + bias) + residual
+struct Conv {
+  Images x, residual, out;  // `residual.data` may be null.
+  const float* filters;     // Transformed: [point][group][input][output in the group].
+  const float* bias;
+  float slope;
+  bool zero_padding;  // Otherwise the border repeats.
+  bool halve;         // Average `x` over 2×2 pixels first.
+  bool twice;         // Repeat the result over 2×2 pixels before the residual is added.
+};
+
+// The photo network's pixels: 2×2 blocks, colour by colour, and then two cues or three exponents.
+constexpr int kBlockSamples = 12, kPhotoInputs = 14, kPhotoOutputs = 15;
+
+// Exposes RGB pixels, mirrors them out to the size of `blocks`, and adds the cues.
+struct PhotoInput {
+  Images pixels, blocks;
+  float scale, gain, cues[2];
+};
+
+// Applies the network's advice to the blocks, and writes the pixels from (top, left) on.
+struct PhotoOutput {
+  Images blocks, advice, pixels;
+  int64_t top, left;
+  float change_weight, exponent_weight;
+  float gain, new_gain, scale;  // Exposed by the first, to be exposed by the second and scaled.
+};
+
+struct Inference {
+  void (*conv)(const Conv&);
+  void (*photo_input)(const PhotoInput&);
+  void (*photo_output)(const PhotoOutput&);
+};
+
+}  // namespace lowlight::cpu

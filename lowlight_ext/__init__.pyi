@@ -1,0 +1,19 @@
+from . import metrics, ops
+from .io.api import analyze_files, enhance_file, read_record
+from .pipeline.api import analyze, enhance
+from .pipeline.recipe import Recipe
+from .training import train
+from .version import __version__
+
+__all__ = [
+    "Recipe",
+    "__version__",
+    "analyze",
+    "analyze_files",
+    "enhance",
+    "enhance_file",
+    "metrics",
+    "ops",
+    "read_record",
+    "train",
+]

@@ -1,0 +1,121 @@
+"""The command's arguments. One that is left out is not passed on, so Python's default holds."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+MODELS = ("photo", "fluorescence", "selfennet", "polynet")
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="lowlight", description="Brighten and denoise dark photos and scientific images."
+    )
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+        )
+
+    demo = command("demo", "enhance a bundled sample and save a before/after picture")
+    demo.add_argument("-o", "--output", type=Path, help="default: a new lowlight-demo.png")
+    demo.add_argument("--model", help="a name or a weights file")
+    _add_overwrite(demo)
+
+    enhance = command("enhance", "enhance files, OME-Zarr stores, or folders of them")
+    _add_files(enhance, "a file, whose suffix picks the format, or a folder")
+    enhance.add_argument("--recipe", type=Path, help="apply the result of `lowlight analyze`")
+    enhance.add_argument("--suffix", help="of the files written into a folder, such as .ome.tif")
+    enhance.add_argument("--resume", action="store_true", help="skip files that are finished")
+
+    _add_files(command("analyze", "make one recipe for a whole experiment"), "the recipe's file")
+    _add_training(command("train", "train or fine-tune a model; the same command resumes a run"))
+
+    evaluate = command("evaluate", "score a model on a folder of images")
+    evaluate.add_argument("--low", type=Path, required=True, metavar="DIR", help="dark images")
+    evaluate.add_argument("--high", type=Path, metavar="DIR", help="references of the same names")
+    evaluate.add_argument("--niqe", type=Path, metavar="FILE", help="NIQE's pristine model (.npz)")
+    evaluate.add_argument("--csv", type=Path, metavar="FILE", help="also write the scores here")
+    evaluate.add_argument("--json", type=Path, metavar="FILE", help="also write the scores here")
+    _add_overwrite(evaluate)
+    _add_options(evaluate)
+
+    command("info", "show versions, the instruction set, the state of CUDA, and the models")
+    return root
+
+
+def _add_overwrite(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--overwrite", action="store_true", help="replace existing outputs")
+
+
+def _add_files(command: argparse.ArgumentParser, output: str) -> None:
+    add = command.add_argument
+    add("inputs", type=Path, nargs="+", metavar="INPUT")
+    add("-o", "--output", required=True, type=Path, help=output)
+    _add_overwrite(command)
+    add("--axes", help="such as ZCYX, for files that do not name theirs; S stands for RGB")
+    add("--channel-axis", type=_channel_axis, metavar="N", help="a number, none or auto")
+    _add_options(command)
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+
+
+def _add_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--model", help=f"auto, {', '.join(MODELS)}, or a weights file")
+    add("--strength", type=float, help="0 leaves tones linear; default: 1, the model's choice")
+    add("--denoise", action=argparse.BooleanOptionalAction, help="default: on")
+    add(
+        "--in-range",
+        nargs="+",
+        action=_InRange,
+        metavar="VALUE",
+        help="auto, dtype, image, or BLACK WHITE once or for each channel",
+    )
+    add("--preserve-range", action="store_true", help="keep the input's units")
+    add("--dtype", help="of the result, such as uint8; default: the input's")
+    add("--tile-size", type=_tile_size, metavar="PIXELS", help="bounds memory; default: auto")
+    add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
+
+
+def _add_training(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("model", choices=MODELS)
+    add("--low", type=Path, metavar="DIR", help="dark images; fluorescence takes none")
+    add("--high", type=Path, metavar="DIR", help="well-lit or clean images")
+    add("-o", "--output", required=True, type=Path, metavar="FILE", help="the weights to write")
+    add("--val-low", type=Path, metavar="DIR", help="held out, to pick the best weights")
+    add("--val-high", type=Path, metavar="DIR", help="held out, to pick the best weights")
+    add("--steps", type=int, help="a budget for all stages together")
+    add("--minutes", type=float, help="a budget for all stages together")
+    add("--seed", type=int)
+    add("--init", metavar="MODEL", help="fine-tune this: a name or a weights file")
+    add("--schedule", choices=["cpu", "paper"], help="the papers' take days on a GPU")
+    add("--degree", type=int, help="of polynet's polynomials; default: 3")
+    add("--branches", type=int, help="of polynet; default: 4")
+    add("--grid", type=int, help="of selfennet's exponent, in pixels; default: 16")
+    add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
+    add("--mixed-precision", action=argparse.BooleanOptionalAction, help="default: on a GPU")
+    add("--data-name", help="what the weights' metadata calls the training data")
+    add("--progress", action=argparse.BooleanOptionalAction, help="default: on")
+    add("--overwrite", action="store_true", help="replace the output, and do not resume")
+
+
+def _channel_axis(text: str) -> int | str | None:
+    words = {"none": None, "auto": "auto"}
+    if text.lower() not in words and not text.removeprefix("-").isdecimal():
+        raise argparse.ArgumentTypeError(f"pass a number, none or auto, not '{text}'")
+    return words[text.lower()] if text.lower() in words else int(text)
+
+
+def _tile_size(text: str) -> int | str:
+    if text != "auto" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"pass a number of pixels or auto, not '{text}'")
+    return text if text == "auto" else int(text)
+
+
+class _InRange(argparse.Action):
+    def __call__(self, _: Any, namespace: argparse.Namespace, values: Any, __: Any = None) -> None:
+        words = " ".join(values).replace(",", " ").split()
+        pairs = [words[start : start + 2] for start in range(0, len(words), 2)]
+        namespace.in_range = words[0] if len(words) == 1 else pairs

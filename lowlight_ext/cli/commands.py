@@ -1,0 +1,105 @@
+"""What each subcommand does: a call to the library, and a few lines of report."""
+
+import itertools
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import lowlight_ext as lowlight
+from lowlight_ext.io.atomic import replacing, write_bytes
+
+
+def demo(output: Path | None = None, model: str = "auto", overwrite: bool = False) -> None:
+    from lowlight_ext.io.comparison import save_comparison
+    from lowlight_ext.samples import dim_photo
+
+    if output is None:
+        names = (Path(f"lowlight-demo{f'-{n}' * (n > 1)}.png") for n in itertools.count(1))
+        output = next(name for name in names if overwrite or not name.exists())
+    _check_output(output, overwrite, [Path(model)])
+    before = dim_photo()
+    save_comparison(output, before, lowlight.enhance(before, model=model))
+    print(f"Wrote {output}: before on the left, after on the right.")
+
+
+def enhance(inputs: list[Path], output: Path, recipe: Path | None = None, **options: Any) -> None:
+    loaded = lowlight.Recipe.load(recipe) if recipe else None
+    written = lowlight.enhance_file(inputs, output, recipe=loaded, **options)
+    print(f"Wrote {written[0]}." if len(written) == 1 else f"Wrote {len(written)} files.")
+
+
+def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options: Any) -> None:
+    from lowlight_ext.io.api import image_paths
+
+    _check_output(output, overwrite, [*image_paths(inputs), Path(options.get("model", ""))])
+    options.pop("tile_size", None)
+    recipe = lowlight.analyze_files(inputs, **options)
+    with replacing(output) as partial:
+        recipe.save(partial)
+    print(f"Wrote {output}. {recipe.methods()}")
+
+
+def train(model: str, **options: Any) -> None:
+    print(f"Wrote {lowlight.train(model, **options)}, a loss curve and a preview.")
+
+
+def evaluate(
+    low: Path,
+    high: Path | None = None,
+    niqe: Path | None = None,
+    csv: Path | None = None,
+    json: Path | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> None:
+    from lowlight_ext import evaluation
+    from lowlight_ext.io.api import image_paths
+
+    inputs = image_paths([path for path in (low, high, niqe) if path])
+    for path in filter(None, (csv, json)):
+        _check_output(path, overwrite, [*inputs, Path(options.get("model", ""))])
+    if csv and json and csv.resolve() == json.resolve():
+        raise ValueError(f"--csv and --json both name {csv}")
+    rows = evaluation.evaluate(low, high, niqe, **options)
+    print(evaluation.as_table(rows))
+    if csv:
+        write_bytes(csv, evaluation.as_csv(rows))
+    if json:
+        write_bytes(json, evaluation.as_json(rows))
+
+
+def info() -> None:
+    import torch
+
+    from lowlight_ext.models import ARCHITECTURES, load_model
+    from lowlight_ext.ops import native
+
+    print(f"lowlight-ext {lowlight.__version__}")
+    print(f"Python {platform.python_version()}, torch {torch.__version__}")
+    print(
+        f"CPU: {native.core.instruction_set()} instruction set, {torch.get_num_threads()} threads"
+    )
+    built = native.core.cuda_version
+    print(f"CUDA kernels: {f'built with nvcc {built}' if built else 'not built (no nvcc found)'}")
+    for index in range(torch.cuda.device_count()):
+        state = native.cuda_problem(index) or "the kernels run"
+        print(f"  cuda:{index} {torch.cuda.get_device_name(index)}: {state}")
+    if not torch.cuda.device_count():
+        print("  torch sees no GPU")
+    print("Models:")
+    for name in ARCHITECTURES:
+        model = load_model(name)
+        size = sum(parameter.numel() for parameter in model.parameters())
+        print(f"  {name:<13} {size:>8,} parameters, weights {model.digest[:12]}")
+
+
+def _check_output(output: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
+    if not output.exists():
+        return
+    if output.is_dir():
+        raise IsADirectoryError(f"{output} is a folder: name a file")
+    if any(each.exists() and output.samefile(each) for each in inputs):
+        raise ValueError(f"{output} is an input: choose another output")
+    if not overwrite:
+        raise FileExistsError(f"{output} exists: pass --overwrite to replace it")

@@ -1,0 +1,66 @@
+"""A blind denoiser for one channel, followed by one monotone curve."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lowlight_ext import ops
+from lowlight_ext.models.base import Curve, Model, Region, Restored, crop
+from lowlight_ext.models.layers import pad_to_multiple
+from lowlight_ext.models.unet import UNet
+
+_OUTLIER = 4  # Times white, and times the pixel's neighbours.
+
+
+def median_of_neighbours(images: Tensor) -> Tensor:
+    """Take the median of three along Y, then along X, which removes lone pixels."""
+    mirror = min(images.shape[2:]) > 1
+    images = F.pad(images, (1, 1, 1, 1), mode="reflect" if mirror else "replicate")
+    for axis in (2, 3):
+        a, b, c = (images.narrow(axis, start, images.shape[axis] - 2) for start in range(3))
+        images = c.clamp(a.minimum(b), a.maximum(b))
+    return images
+
+
+class Fluorescence(Model):
+    """The denoiser commutes with any gain and offset, so it needs no calibration."""
+
+    architecture = "fluorescence"
+    channels = 1
+    alignment, halo = UNet.ALIGNMENT, UNet.HALO
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.config = {}
+        self.network = UNet(4, 4, equivariant=True)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Denoise N×1×H×W images."""
+        blocks = F.pixel_unshuffle(pad_to_multiple(images, self.alignment), 2)
+        change = self.network(blocks.contiguous(memory_format=torch.channels_last))
+        return images + F.pixel_shuffle(change, 2)[..., : images.shape[2], : images.shape[3]]
+
+    def restore(
+        self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool
+    ) -> Restored:
+        if not denoise:
+            return Restored(crop(window, core))
+        lowest, highest = window.aminmax()
+        if max(-lowest, highest) <= _OUTLIER:
+            return Restored(crop(self(window), core))
+        # The network would smear a little of a hot or dead pixel, which is much, over its
+        # surroundings. So those go round it.
+        median = median_of_neighbours(window)
+        outliers = window.abs() > _OUTLIER * median.abs().clamp_min(1)
+        denoised = self(torch.where(outliers, median, window))
+        return Restored(crop(torch.where(outliers, window, denoised), core))
+
+    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
+        if strength == 0:
+            return restored.pixels
+        # The toe keeps the slope at black finite, and with it what is left of the noise.
+        exponent, toe = curve["exponent"] ** strength, curve["toe"]
+        black, white = toe**exponent, (1 + toe) ** exponent
+        return ops.power_map(restored.pixels, exponent, eps=toe).sub_(black).div_(white - black)

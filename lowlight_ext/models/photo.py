@@ -1,0 +1,95 @@
+"""One exposure for the whole photo, a local network for its noise, and a per-pixel exponent."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lowlight_ext import ops
+from lowlight_ext.models.base import Curve, Model, Region, Restored, crop
+from lowlight_ext.models.exposure import expose, unexpose
+from lowlight_ext.models.layers import pad_to_multiple
+from lowlight_ext.models.meter import Meter
+from lowlight_ext.models.unet import UNet
+from lowlight_ext.ops import inference
+
+Gain = TypeVar("Gain", Tensor, float)
+
+
+class Photo(Model):
+    architecture = "photo"
+    alignment, halo = UNet.ALIGNMENT, UNet.HALO
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.config = {}
+        # In: a 2×2 block and two cues to the gain. Out: its changes and three log exponents.
+        self.network = UNet(14, 15, equivariant=False)
+        self.meter = Meter()
+
+    def forward(self, exposed: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        """Return denoised pixels and their exponents, for images exposed by N×1×1×1 gains."""
+        blocks = F.pixel_unshuffle(pad_to_multiple(exposed, self.alignment) * 4 - 1.5, 2)
+        cues = _cues(gain).expand(-1, -1, *blocks.shape[2:])
+        blocks = torch.cat([blocks, cues], dim=1).contiguous(memory_format=torch.channels_last)
+        advice = self.network(blocks).float() * _weight_of_advice(gain)
+        whole = (slice(exposed.shape[2]), slice(exposed.shape[3]))
+        change = crop(F.pixel_shuffle(advice[:, :12], 2), whole)
+        return exposed + change, crop(F.interpolate(advice[:, 12:].exp(), scale_factor=2), whole)
+
+    def folds_integers(self, curve: Curve) -> bool:
+        return self.network.first.packed is not None and curve["gain"] != 1
+
+    def restore(
+        self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool
+    ) -> Restored:
+        gain, scale = curve["gain"], curve["scale"]
+        if gain == 1:
+            return Restored(crop(window, core) * scale)
+        gains = window.new_full((len(window), 1, 1, 1), gain, dtype=torch.float32)
+        if self.folds_integers(curve):
+            cues = _cues(gains)[0].flatten().tolist()
+            blocks = inference.photo_input(window, self.alignment, scale, gain, cues)
+            return _Blocks(blocks, advice=self.network(blocks), core=core, denoise=denoise)
+        exposed = expose(window * scale, gain)
+        denoised, exponent = self(exposed, gains)
+        return Restored(crop(denoised if denoise else exposed, core), crop(exponent, core))
+
+    def tone(
+        self, restored: Restored, curve: Curve, strength: float, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
+        # Below 1, strength takes a share of the stops; above, each 1 adds two stops.
+        gain, share = curve["gain"], min(strength, 1)
+        new_gain, scale = gain**share * 4 ** min(strength - share, 8), curve["scale"] ** (share - 1)
+        if isinstance(restored, _Blocks):
+            weight = _weight_of_advice(gain)
+            numbers = (weight * restored.denoise, weight * share, gain, new_gain, scale)
+            return inference.photo_output(
+                restored.pixels, restored.advice, restored.core, dtype, numbers
+            )
+        pixels = restored.pixels
+        if strength != 1:
+            pixels = expose(unexpose(pixels, gain), new_gain) * scale
+        if restored.exponent is None:
+            return pixels
+        return ops.power_map(pixels, restored.exponent**share, eps=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Blocks(Restored):
+    """The network's input and output as they are, for the fused last pass."""
+
+    advice: Tensor
+    core: Region
+    denoise: bool
+
+
+def _cues(gain: Tensor) -> Tensor:
+    return torch.cat([gain.log() / 2 - 1.5, 2 * gain.rsqrt() - 0.5], dim=1)
+
+
+def _weight_of_advice(gain: Gain) -> Gain:
+    """A photo that needs no gain takes none of it."""
+    return (1 - 1 / gain) / 4

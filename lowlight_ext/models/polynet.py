@@ -1,0 +1,96 @@
+"""The pixel-wise polynomial network, at several resolutions. docs/models.md has our reading."""
+
+import torch
+from torch import Tensor, nn
+
+from lowlight_ext import ops
+from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop
+from lowlight_ext.models.layers import Conv, enlarge, join, shrink
+
+_WIDTH = 32
+_WELL_LIT_MEAN = 0.45
+_LARGEST_GAIN = 100
+_THUMBNAIL_CELL = 4
+
+
+class Branch(nn.Module):
+    """Estimates each pixel's coefficients, and applies its polynomial."""
+
+    def __init__(self, degree: int) -> None:
+        super().__init__()
+        self.descend = nn.ModuleList(Conv(inputs, _WIDTH) for inputs in (3, *[_WIDTH] * 3))
+        self.ascend = nn.ModuleList(Conv(2 * _WIDTH, _WIDTH) for _ in range(2))
+        self.coefficients = Conv(2 * _WIDTH, 3 * degree, slope=1)
+        self.coefficients.start_quiet()
+
+    def forward(self, image: Tensor) -> Tensor:
+        features = [(image - _WELL_LIT_MEAN) * 4]
+        for conv in self.descend:
+            features.append(conv(features[-1]))
+        x = features.pop()
+        for conv in (*self.ascend, self.coefficients):
+            x = conv(join(features.pop(), x))
+        return ops.polynomial(image, x.to(image.dtype))
+
+
+class Fusion(nn.Module):
+    """Merges a result with the next coarser one. It starts as their average."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv = Conv(6, 3, slope=1)
+        with torch.no_grad():
+            self.conv.weight.zero_()[:, :, 1, 1] = torch.eye(3).repeat(1, 2) / 2
+
+    def forward(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        # These are pixel values, for which 16 bits are too few.
+        with torch.autocast(fine.device.type, enabled=False):
+            return self.conv(torch.cat([fine, enlarge(coarse, 2, fine.shape)], dim=1))
+
+
+class PolyNet(Model):
+    """Polynomials of `degree`, estimated at `branches` resolutions and fused coarse to fine."""
+
+    architecture = "polynet"
+    tile_side = 640
+    survey_strides = (_THUMBNAIL_CELL,)
+
+    def __init__(self, degree: int = 3, branches: int = 4) -> None:
+        super().__init__()
+        self.config = {
+            "degree": check_option("degree", degree, 1, 8),
+            "branches": check_option("branches", branches, 1, 6),
+        }
+        self.alignment = 2 ** (branches - 1)
+        self.halo = 10 * self.alignment
+        self.branches = nn.ModuleList(Branch(degree) for _ in range(branches))
+        self.fusions = nn.ModuleList(Fusion() for _ in range(branches - 1))
+
+    @staticmethod
+    def gain(images: Tensor, cell: int = _THUMBNAIL_CELL) -> Tensor:
+        """Return the factor that gives each whole image the mean of a well-lit one."""
+        means = shrink(images, cell).mean((1, 2, 3), keepdim=True)
+        return (_WELL_LIT_MEAN / means).clamp(1, _LARGEST_GAIN)
+
+    def forward(self, images: Tensor, gain: Tensor | None = None) -> Tensor:
+        # The polynomials would explode on bright lights, so the gain levels off towards 2.
+        scaled = 2 * torch.tanh(images * ((self.gain(images) if gain is None else gain) / 2))
+        results = [branch(shrink(scaled, 2**level)) for level, branch in enumerate(self.branches)]
+        result = results.pop()
+        for fusion in reversed(self.fusions):
+            result = fusion(results.pop(), result)
+        return result
+
+    def survey(self, samples: list[Tensor], *, denoise: bool) -> Tensor:
+        return self.gain(samples[0], cell=1)
+
+    def restore(
+        self, window: Tensor, core: Region, curve: Curve, survey: Tensor | None, *, denoise: bool
+    ) -> Restored:
+        return Restored(crop(window, core), enhanced=crop(self(window, survey), core))
+
+    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
+        assert restored.enhanced is not None
+        if strength <= 1:
+            return restored.pixels.lerp(restored.enhanced, strength)
+        return ops.power_map(restored.enhanced, 1 / strength, eps=0)

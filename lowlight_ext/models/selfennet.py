@@ -1,0 +1,131 @@
+"""SelfEnNet: an exponent for each pixel, applied to the denoised image.
+
+After Kar, Dhara, Sen and Biswas (2024). docs/models.md lists where our weights depart from them.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lowlight_ext import ops
+from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop, widen
+from lowlight_ext.models.layers import Conv, box_blur, enlarge, shrink, side_by_side
+
+_WIDTH = 32
+_BLOCKS = 4
+_REACH = 2 * _BLOCKS + 3  # Of one pass through a trunk.
+_FIRST_HINT = 1 / 2.2
+
+
+class Block(nn.Module):
+    """A residual block with channel attention."""
+
+    def __init__(self, zero_padding: bool) -> None:
+        super().__init__()
+        self.first = Conv(_WIDTH, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.second = Conv(_WIDTH, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.squeeze = nn.Linear(_WIDTH, 4, bias=False)
+        self.excite = nn.Linear(4, _WIDTH, bias=False)
+
+    def forward(self, x: Tensor, gate: Tensor | None) -> tuple[Tensor, Tensor]:
+        change = self.second(self.first(x))
+        if gate is None:
+            gate = self.excite(self.squeeze(change.mean(dim=(2, 3))).relu()).sigmoid()
+        add = x.addcmul if torch.is_grad_enabled() else x.addcmul_
+        return add(change, gate[:, :, None, None]), gate
+
+
+# The attention of each block, by pass and position: all that a pixel learns from far away.
+Gates = dict[tuple[str, int], Tensor]
+
+
+class Trunk(nn.Module):
+    """The network that the exponent and the denoiser each have one of."""
+
+    def __init__(self, outputs: int, zero_padding: bool) -> None:
+        super().__init__()
+        self.image = Conv(3, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.hint = Conv(1, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.mix = Conv(2 * _WIDTH, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.blocks = nn.ModuleList(Block(zero_padding) for _ in range(_BLOCKS))
+        self.output = Conv(_WIDTH, outputs, slope=1, bias=False, zero_padding=zero_padding)
+        self.output.start_quiet()
+
+    def forward(self, image: Tensor, hint: Tensor, gates: Gates, name: str) -> Tensor:
+        """Gates that are missing under `name` are pooled from this image, and added."""
+        x = self.mix(side_by_side((self.image, image), (self.hint, hint)))
+        for index, block in enumerate(self.blocks):
+            x, gates[name, index] = block(x, gates.get((name, index)))
+        return self.output(x).to(image.dtype)
+
+
+class SelfEnNet(Model):
+    """The exponent is found on a grid of `grid` pixels.
+
+    With `published`, padding and outputs are those of the authors' checkpoint.
+    """
+
+    architecture = "selfennet"
+    tile_side = 640
+
+    def __init__(self, grid: int = 16, published: bool = False) -> None:
+        super().__init__()
+        self.config = {"grid": check_option("grid", grid, 1, 32), "published": bool(published)}
+        self.grid, self.published = grid, published
+        self.alignment = grid
+        self.halo = grid * (2 * _REACH + 1 + -(-(_REACH + 1) // grid))
+        self.survey_strides = (grid, 1)
+        self.exponent = Trunk(1, zero_padding=published)
+        self.denoiser = Trunk(3, zero_padding=published)
+
+    def exponent_on_grid(self, cells: Tensor, gates: Gates | None = None) -> Tensor:
+        """Run the exponent network, and again with its own output as the hint."""
+        gates = {} if gates is None else gates
+        positive = F.relu if self.published else F.softplus
+        exponent = torch.full_like(cells[:, :1], _FIRST_HINT)
+        for name in ("guess", "feedback"):
+            exponent = positive(self.exponent(cells, exponent, gates, name))
+        return exponent
+
+    def exponent_map(self, images: Tensor, gates: Gates | None = None) -> Tensor:
+        cells = self.exponent_on_grid(shrink(images, self.grid), gates)
+        return enlarge(cells, self.grid, images.shape)
+
+    def denoise(self, images: Tensor, exponent: Tensor, gates: Gates | None = None) -> Tensor:
+        gates = {} if gates is None else gates
+        if self.published:
+            return self.denoiser(images, exponent, gates, "denoise").relu()
+        # The network sees, and changes, detail in proportion to the local brightness.
+        blurred = box_blur(images)
+        level = (blurred[:, :1] + blurred[:, 1:2] + blurred[:, 2:]) / 3 + 0.02
+        detail = 2 * ((images - blurred) / level + blurred)
+        return blurred + level / 4 * self.denoiser(detail, exponent, gates, "denoise")
+
+    def survey(self, samples: list[Tensor], *, denoise: bool) -> Gates:
+        cells, pixels = samples
+        gates: Gates = {}
+        self.exponent_on_grid(cells, gates)
+        if denoise:
+            self.denoise(pixels, self.exponent_map(pixels, gates), gates)
+        return gates
+
+    def restore(
+        self, window: Tensor, core: Region, curve: Curve, survey: Gates | None, *, denoise: bool
+    ) -> Restored:
+        exponent = self.exponent_map(window, survey)
+        if not denoise:
+            return Restored(crop(window, core), crop(exponent, core))
+        near, inner = widen(core, _REACH + 1, window.shape)
+        denoised = self.denoise(crop(window, near), crop(exponent, near), survey)
+        return Restored(crop(denoised, inner), crop(exponent, core))
+
+    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
+        exponent = restored.exponent
+        assert exponent is not None
+        if strength == 0:
+            return restored.pixels
+        if strength < 1:
+            exponent = exponent**strength
+        elif strength > 1:
+            exponent = exponent * exponent.clamp_max(1) ** (strength - 1)
+        return ops.power_map(restored.pixels, exponent)

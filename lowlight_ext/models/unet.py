@@ -1,0 +1,47 @@
+"""The light, local network of the `photo` and `fluorescence` models."""
+
+from functools import partial
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from lowlight_ext.models.layers import Conv
+
+_WIDTHS = (32, 64, 96)
+_SLOPE = 0.1
+
+
+class UNet(nn.Module):
+    """Three levels, for images whose 2×2 blocks of pixels have been moved into channels.
+
+    If `equivariant`, it has no biases and ignores offsets, so ``net(a * x + b) = a * net(x)``
+    for any positive a.
+    """
+
+    # In pixels of the image before that move.
+    ALIGNMENT = 8
+    HALO = 64
+
+    def __init__(self, inputs: int, outputs: int, *, equivariant: bool) -> None:
+        super().__init__()
+
+        conv = partial(Conv, slope=_SLOPE, bias=not equivariant)
+        top, bottom = _WIDTHS[0], _WIDTHS[-1]
+        self.first = conv(inputs, top, zero_sum=equivariant)
+        self.encode = nn.ModuleList(conv(width, width) for width in _WIDTHS)
+        self.down = nn.ModuleList(conv(*pair, halve=True) for pair in pairwise(_WIDTHS))
+        self.middle = conv(bottom, bottom)
+        self.up = nn.ModuleList(conv(b, a, twice=True) for a, b in pairwise(_WIDTHS))
+        self.decode = nn.ModuleList(conv(width, width) for width in _WIDTHS[:-1])
+        self.last = conv(top, outputs, slope=1)
+        self.last.start_quiet()
+
+    def forward(self, blocks: Tensor) -> Tensor:
+        return self.last(self._level(0, self.first(blocks)))
+
+    def _level(self, depth: int, x: Tensor) -> Tensor:
+        skip = self.encode[depth](x)
+        if depth == len(self.down):
+            return self.middle(skip, residual=x)
+        x = self._level(depth + 1, self.down[depth](skip))
+        return self.decode[depth](self.up[depth](x, residual=skip))

@@ -1,0 +1,172 @@
+"""`enhance` and `analyze`, for arrays."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from lowlight_ext.pipeline.analysis import analyse
+from lowlight_ext.pipeline.axes import ChannelAxis
+from lowlight_ext.pipeline.devices import choose_device
+from lowlight_ext.pipeline.fit import with_options
+from lowlight_ext.pipeline.job import Job, warn_of_clipping
+from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.pipeline.sampling import is_dask
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _merges_recipe(function: Callable[P, R]) -> Callable[P, R]:
+    """Only a wrapper can tell an option that was passed, and may conflict, from a default."""
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        if (recipe := kwargs.get("recipe")) is not None:
+            given = {key: kwargs[key] for key in Options.__annotations__ if key in kwargs}
+            kwargs["recipe"] = with_options(recipe, given)  # type: ignore[arg-type]
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@_merges_recipe
+def enhance(
+    image: ArrayLike,
+    *,
+    model: ModelName = "auto",
+    channel_axis: ChannelAxis = "auto",
+    in_range: InRange = "auto",
+    strength: float = 1.0,
+    denoise: bool = True,
+    preserve_range: bool = False,
+    dtype: DTypeLike | None = None,
+    recipe: Recipe | None = None,
+    tile_size: TileSize = "auto",
+    device: str = "auto",
+) -> Any:
+    """Brighten a dark image or stack, and remove its noise.
+
+    The result is for viewing and detection. Measure intensities on the original.
+
+    Parameters
+    ----------
+    image : array of integers or floats, with two or more axes
+        It is never modified. NaN and infinite pixels pass through, as 0 in an integer result.
+    model : "auto", "photo", "fluorescence", "selfennet", "polynet", or a weights file
+        "auto" is "photo" for colour and "fluorescence" for everything else. A grey photograph
+        wants "photo".
+    channel_axis : int, None or "auto"
+        The last two other axes are Y and X, and the rest are planes of a stack, which share
+        their range and curve. A last axis of length 3, or of length 4 in uint8, is RGB(A).
+    in_range : "auto", "dtype", "image", (black, white), or a pair per channel
+        The input values that mean black and white. "auto" takes them from the dtype for photos,
+        and from the data for "fluorescence". "image" is the minimum and maximum.
+    strength : float
+        0 leaves tones linear, 1 is the model's choice, and more lifts more.
+    denoise : bool
+        Whether to remove noise. "polynet" has no separate step for it, and ignores this.
+    preserve_range : bool
+        Return the input's units, not 0 to the dtype's maximum (1 for floats). With
+        ``strength=0`` this is a pure denoiser.
+    dtype : dtype
+        Of the result. By default the input's; float32 for integers wider than 16 bits, unless
+        the range is preserved. Integers round and saturate.
+    recipe : Recipe
+        Apply an earlier analysis, with its options. Warns if it clips over 1% of the pixels.
+    tile_size : int or "auto"
+        The side of the pieces that are worked on, which bounds memory.
+    device : str
+        Such as "cpu" or "cuda:1". "auto" takes a GPU if there is one.
+
+    Returns
+    -------
+    array
+        Of the same shape. A dask array gives a lazy dask array.
+
+    Examples
+    --------
+    >>> from skimage import data
+    >>> dark = data.rocket() // 4
+    >>> bright = enhance(dark)
+    >>> bright.shape, bright.dtype, bool(bright.mean() > 3 * dark.mean())
+    ((427, 640, 3), dtype('uint8'), True)
+    """
+    pixels = _as_array(image)
+    borrowed = recipe is not None
+    if recipe is None:
+        recipe = analyze(
+            pixels,
+            model=model,
+            channel_axis=channel_axis,
+            in_range=in_range,
+            strength=strength,
+            denoise=denoise,
+            preserve_range=preserve_range,
+            dtype=dtype,
+            tile_size=tile_size,
+            device=device,
+        )
+    job = Job(recipe, (pixels, None), tile_size, device)
+    if is_dask(pixels):
+        from lowlight_ext.pipeline.lazy import apply_lazily  # dask is optional.
+
+        return apply_lazily(job, pixels, warn=borrowed)
+    result = np.empty(pixels.shape, job.dtype)
+    for _ in job.run(pixels, result):
+        pass
+    if borrowed:
+        warn_of_clipping(job.clipped, stacklevel=3)
+    return result
+
+
+def analyze(
+    image: ArrayLike | Sequence[ArrayLike],
+    *,
+    model: ModelName = "auto",
+    channel_axis: ChannelAxis = "auto",
+    in_range: InRange = "auto",
+    strength: float = 1.0,
+    denoise: bool = True,
+    preserve_range: bool = False,
+    dtype: DTypeLike | None = None,
+    tile_size: TileSize = "auto",
+    device: str = "auto",
+) -> Recipe:
+    """Choose one adjustment for an image, or for a list of them, from a bounded sample.
+
+    The options are those of `enhance`. Images in a list may differ in size, but not in channels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from skimage import data
+    >>> control = np.random.default_rng(0).poisson(data.cell() / 8)
+    >>> treated = np.random.default_rng(1).poisson(data.cell() / 16)
+    >>> recipe = analyze([control, treated])
+    >>> bool(enhance(treated, recipe=recipe).mean() < enhance(control, recipe=recipe).mean())
+    True
+    """
+    options = Options.checked(
+        model=model,
+        channel_axis=channel_axis,
+        in_range=in_range,
+        strength=strength,
+        denoise=denoise,
+        preserve_range=preserve_range,
+        dtype=dtype,
+    )
+    check_tile_size(tile_size)
+    images = image if isinstance(image, list | tuple) else [image]
+    arrays = ((_as_array(each), None) for each in images)
+    return analyse(arrays, len(images), options, choose_device(device))
+
+
+def _as_array(image: Any) -> Any:
+    if isinstance(image, str | os.PathLike):
+        raise TypeError("image must be an array, not a path: use enhance_file for files")
+    return image if is_dask(image) else np.asarray(image)

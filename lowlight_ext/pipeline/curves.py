@@ -1,0 +1,94 @@
+"""Chooses a fluorescence channel's range and curve from its levels."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowlight_ext.pipeline.levels import Levels
+from lowlight_ext.pipeline.options import Range
+
+_LEAST_SPAN = 8  # In noise deviations, so that a blank field stays dark.
+_BACKGROUND = 0.13  # The most that the top of the darkest fifth may reach.
+_HAZE = 0.1  # What the typical background should not exceed.
+_STRUCTURE = 0.42  # What structure should reach on average.
+_BRIGHT = 0.65
+_FLATTEST = 0.4  # A lower exponent washes structure out.
+_DARK_MEDIAN = 0.33  # With a median above this, an image has no dark background.
+_EXPONENTS = np.linspace(1, 0.25, 151)
+_QUANTILES = np.linspace(0.005, 0.995, 100)
+
+LINEAR = {"exponent": 1.0, "toe": 0.01}
+
+
+def choose_range(levels: Levels) -> Range:
+    # The darkest means are the background less the noise that they still hold, a quarter of it.
+    darkest = _quantile(levels.means, 0.001) + 2.5 * levels.noise / 4
+    black = min(darkest, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
+    white = max(levels.brightest, black + _LEAST_SPAN * levels.noise)
+    if not _has_dark_background(levels, (black, white)):
+        return widened(min(black, levels.stretch[0]), white)
+    # An uneven background would otherwise be grey.
+    uneven = (_quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
+    return widened(max(black, uneven), white)
+
+
+def widened(black: float, white: float) -> Range:
+    """Give a constant image a range, in which it is black."""
+    flat = white - black <= 1e-14 * abs(black)
+    return float(black), float(black + max(abs(black), 1) if flat else white)
+
+
+def choose_curve(levels: Levels, limits: Range, *, denoise: bool) -> dict[str, float]:
+    """Choose the exponent. In order of priority, the darkest fifth stays dark, structure is
+    about as bright as in a linear stretch, and dim structure is lifted while haze allows.
+    """
+    black, span = limits[0], limits[1] - limits[0]
+    structure = _structure(levels)
+    if not len(structure) or not _has_dark_background(levels, limits):
+        return LINEAR
+    toe = float(np.clip(levels.noise / span * (1 if denoise else 3), 0.004, 0.2))
+
+    def reaching(goal: float, values: NDArray[np.float64]) -> float:
+        """Return the exponent at which `values` average `goal`."""
+        powers = _EXPONENTS[:, None]
+        lifted = (((values - black) / span).clip(0, 1) + toe) ** powers
+        means = ((lifted - toe**powers) / ((1 + toe) ** powers - toe**powers)).mean(axis=1)
+        return float(np.interp(goal, means, _EXPONENTS))
+
+    def matching(share: float, values: NDArray[np.float64]) -> float:
+        lowest, highest = levels.stretch
+        stretched = ((values - lowest) / max(highest - lowest, span / 1e6)).clip(0, 1).mean()
+        # Sparse spots are burnt in that stretch, which is nothing to match.
+        return reaching(min(share * stretched, _BRIGHT), values)
+
+    haze, fifth = np.array([[_haze(levels, structure)], [_quantile(levels.means, 0.2)]])
+    lifted = max(reaching(_STRUCTURE, structure), reaching(_HAZE, haze), _FLATTEST)
+    as_stretched = min(matching(1.03, structure), matching(0.92, structure[-20:]))
+    return {"exponent": max(min(lifted, as_stretched), reaching(_BACKGROUND, fifth)), "toe": toe}
+
+
+def _haze(levels: Levels, structure: NDArray[np.float64]) -> float:
+    """Return the median of all that is not structure."""
+    return float(levels.means[np.searchsorted(levels.means, structure[0]) // 2])
+
+
+def _quantile(ordered: NDArray[np.float64], share: float) -> float:
+    return float(ordered[int(share * (len(ordered) - 1))])
+
+
+def _has_dark_background(levels: Levels, limits: Range) -> bool:
+    black, white = limits
+    return _quantile(levels.means, 0.5) - black < _DARK_MEDIAN * (white - black)
+
+
+def _structure(levels: Levels) -> NDArray[np.float64]:
+    """Return quantiles of what stands clear of the background, and is not a faint glow."""
+    means = levels.means[: np.searchsorted(levels.means, levels.brightest, side="right")]
+    if not len(means):
+        return means
+    background = _quantile(means, 0.2)
+    clear = means[np.searchsorted(means, background + 2 * levels.noise, side="right") :]
+    if not len(clear):
+        return clear
+    glow = background + 0.1 * (_quantile(clear, 0.98) - background)
+    clear = clear[np.searchsorted(clear, glow) :]
+    return clear[(_QUANTILES * len(clear)).astype(int)]

@@ -1,0 +1,92 @@
+"""Builds a dask array from the same tiles as a NumPy result has, so that the two are equal."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from numpy.typing import NDArray
+
+from lowlight_ext.pipeline import surveys
+from lowlight_ext.pipeline.axes import Grid, Index, shape_of
+from lowlight_ext.pipeline.job import Job, warn_of_clipping
+
+
+def apply_lazily(job: Job, image: da.Array, *, warn: bool) -> da.Array:
+    layout = job.layout
+    first = tuple(spans[0] for spans in job.grid)
+    windows = list(job.grid)
+    for axis in (layout.y, layout.x):
+        tiles = ((*first[:axis], span, *first[axis + 1 :]) for span in job.grid[axis])
+        windows[axis] = [job.window(tile)[0][axis] for tile in tiles]
+    inputs = [_chunk_per_span(image, windows)]
+
+    if job.needs_survey(first):
+        mosaics = []
+        for stride in job.survey_strides:
+            parts = list(job.grid)
+            for axis in (layout.y, layout.x):
+                parts[axis] = surveys.spans(layout.shape[axis], stride)
+            mosaics.append(_chunk_per_span(image, parts).rechunk({layout.y: -1, layout.x: -1}))
+        ones = tuple((1,) * blocks for blocks in mosaics[0].numblocks)
+        inputs.append(
+            da.map_blocks(_survey, *mosaics, job=job, chunks=ones, meta=np.empty(0, object))
+        )
+
+    chunks = tuple(shape_of(tuple(spans)) for spans in job.grid)
+    meta = np.empty((0,) * image.ndim, job.dtype)
+    result = da.map_blocks(_render, *inputs, job=job, warn=warn, chunks=chunks, meta=meta)
+    return result.rechunk(image.chunks, method="tasks")
+
+
+def _chunk_per_span(image: da.Array, grid: Grid) -> da.Array:
+    """Return an array whose chunks are the spans of `grid`, which may overlap or leave gaps."""
+    for axis, spans in enumerate(grid):
+        if sum(shape_of(tuple(spans))) != image.shape[axis]:
+            image = da.concatenate([image[(slice(None),) * axis + (span,)] for span in spans], axis)
+    return image.rechunk(tuple(shape_of(tuple(spans)) for spans in grid), method="tasks")
+
+
+@dataclass(frozen=True)
+class _Window:
+    """One chunk, indexed as the whole array is."""
+
+    pixels: NDArray[Any]
+    place: Index
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.pixels.dtype
+
+    def __getitem__(self, index: Index) -> NDArray[Any]:
+        pairs = zip(index, self.place, strict=True)
+        return self.pixels[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)]
+
+
+def _tile(job: Job, block_id: tuple[int, ...]) -> Index:
+    return tuple(spans[position] for spans, position in zip(job.grid, block_id, strict=True))
+
+
+def _survey(*mosaics: NDArray[Any], job: Job, block_id: tuple[int, ...] = ()) -> NDArray[Any]:
+    holder = np.empty((1,) * len(block_id), object)
+    holder.flat[0] = job.survey(_tile(job, block_id), *mosaics)
+    return holder
+
+
+def _render(
+    window: NDArray[Any],
+    survey: NDArray[Any] | None = None,
+    *,
+    job: Job,
+    warn: bool,
+    block_id: tuple[int, ...] = (),
+) -> NDArray[Any]:
+    tile = _tile(job, block_id)
+    source = _Window(np.asarray(window), job.window(tile)[0], job.layout.shape)
+    # A copy, as threads share `job` and it remembers its last survey.
+    result, clipped = copy.copy(job).render(source, tile, None if survey is None else survey.item())
+    if warn:
+        warn_of_clipping(clipped / job.samples(tile), stacklevel=1)
+    return np.array(result, order="C")

@@ -1,0 +1,129 @@
+"""The options that decide a result, checked once."""
+
+import math
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lowlight_ext.pipeline.axes import ChannelAxis
+
+Range = tuple[float, float]
+InRange = Literal["auto", "dtype", "image"] | Sequence[float] | Sequence[Sequence[float]]
+ModelName = str | os.PathLike[str]
+TileSize = int | Literal["auto"]
+
+STRONGEST = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    """`enhance` describes them. Build these with `checked`."""
+
+    model: str = "auto"
+    channel_axis: ChannelAxis = "auto"
+    in_range: str | tuple[Range, ...] = "auto"
+    strength: float = 1.0
+    denoise: bool = True
+    preserve_range: bool = False
+    dtype: str | None = None
+
+    @classmethod
+    def checked(cls, **given: Any) -> "Options":
+        if unknown := given.keys() - _CHECKS.keys():
+            raise TypeError(f"unknown option {min(unknown)}: pass any of {', '.join(_CHECKS)}")
+        return cls(**{name: _CHECKS[name](name, value) for name, value in given.items()})
+
+
+def check_tile_size(value: TileSize) -> int | None:
+    if _is_auto(value):
+        return None
+    advice = f"tile_size must be 'auto' or a number of pixels from 1 up, not {value!r}"
+    if not _is_integer(value):
+        raise TypeError(advice)
+    if int(value) < 1:
+        raise ValueError(advice)
+    return int(value)
+
+
+def _is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _model(name: str, value: ModelName) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a name or a path, not {type(value).__name__}")
+    return value if isinstance(value, str) else os.path.abspath(value)  # noqa: PTH100
+
+
+def _channel_axis(name: str, value: Any) -> ChannelAxis:
+    if value is None or _is_auto(value):
+        return value
+    if not _is_integer(value):
+        raise TypeError(f"{name} must be an integer, None or 'auto', not {value!r}")
+    return int(value)
+
+
+def _in_range(name: str, value: Any) -> str | tuple[Range, ...]:
+    if isinstance(value, str) and value in ("auto", "dtype", "image"):
+        return value
+    try:
+        pairs = np.array(value, dtype=float, ndmin=2)
+    except (TypeError, ValueError):
+        pairs = np.empty(0)
+    if pairs.shape[1:] != (2,) or not pairs.size:
+        raise ValueError(
+            f"{name} must be 'auto', 'dtype', 'image', a pair (black, white) or a pair per "
+            f"channel, not {value!r}"
+        )
+    ranges = tuple((black, white) for black, white in pairs.tolist())
+    if not all(0 < white - black < math.inf for black, white in ranges):
+        raise ValueError(f"{name} must be finite, with black below white, not {value!r}")
+    return ranges
+
+
+def _strength(name: str, value: Any) -> float:
+    advice = f"{name} must be a number from 0 to {STRONGEST}, not {value!r}"
+    if not isinstance(value, numbers.Real):
+        raise TypeError(advice)
+    if not 0 <= float(value) <= STRONGEST:
+        raise ValueError(advice)
+    return float(value)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _dtype(name: str, value: DTypeLike | None) -> str | None:
+    if value is None:
+        return None
+    advice = f"{name} must be an integer or float type, such as 'uint16', not {value!r}"
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError):
+        raise TypeError(advice) from None
+    if dtype.kind not in "uif":
+        raise TypeError(advice)
+    return str(dtype)
+
+
+_CHECKS: dict[str, Any] = {
+    "model": _model,
+    "channel_axis": _channel_axis,
+    "in_range": _in_range,
+    "strength": _strength,
+    "denoise": _flag,
+    "preserve_range": _flag,
+    "dtype": _dtype,
+}

@@ -1,0 +1,76 @@
+"""The parts of an image that the analysis reads. They depend on its shape alone."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowlight_ext.pipeline.axes import Index, Layout, Source
+from lowlight_ext.pipeline.tiles import even_spans, tile_grid
+
+SAMPLE_PIXELS = 2**24  # Of each channel.
+_LEAST_PER_IMAGE = 2**20
+_CHANNELS_IN_FULL = 4
+_CELL_SIDE = 640
+_MOST_CELLS = 256
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Cell(NamedTuple):
+    pixels: NDArray[Any]
+    """C×H×W, without alpha."""
+    rows: tuple[float, float]
+    """Where it starts and ends, as shares of its plane."""
+    columns: tuple[float, float]
+
+
+def is_dask(image: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(image, sys.modules["dask.array"].Array)
+
+
+def sample(image: Source, layout: Layout, images: int) -> Iterator[Cell]:
+    """Yield cells spread over one of `images` that are analysed together."""
+    pixels = max(SAMPLE_PIXELS // images, _LEAST_PER_IMAGE)
+    pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
+    places = list(_cells(layout, pixels))
+    cells: Any = (image[index] for index in places)
+    if is_dask(image):
+        cells = sys.modules["dask"].compute(*cells)  # Together, so that no chunk is made twice.
+    for index, cell in zip(places, cells, strict=True):
+        rows, columns = (
+            (index[axis].start / layout.shape[axis], index[axis].stop / layout.shape[axis])
+            for axis in (layout.y, layout.x)
+        )
+        yield Cell(layout.to_batch(np.asarray(cell))[0, : layout.channels], rows, columns)
+
+
+def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:
+    """Yield the whole image as N×C×H×W batches without alpha."""
+    for index in itertools.product(*tile_grid(layout, 2048, 1, all_channels=True)):
+        yield layout.to_batch(np.asarray(image[index]))[:, : layout.channels]
+
+
+def _cells(layout: Layout, pixels: int) -> Iterator[Index]:
+    rows, columns = (even_spans(layout.shape[axis], _CELL_SIDE, 8) for axis in (layout.y, layout.x))
+    per_plane = len(rows) * len(columns)
+    total = layout.planes * per_plane
+    fitting = pixels * per_plane // (layout.shape[layout.y] * layout.shape[layout.x])
+    count = min(total, max(fitting, 1), _MOST_CELLS)
+    for step in range(count):
+        # One from each stretch, at a place that shares no period with the image. The first and
+        # last are always taken: a series that bleaches or grows has its extremes there.
+        start, stop = step * total // count, (step + 1) * total // count
+        last = 0 < step == count - 1
+        cell = stop - 1 if last else start + int((stop - start) * (step * _GOLDEN % 1))
+        plane, place = divmod(cell, per_plane)
+        index = list(
+            layout.at(layout.whole, rows[place // len(columns)], columns[place % len(columns)])
+        )
+        for axis in reversed(layout.plane_axes):
+            plane, position = divmod(plane, layout.shape[axis])
+            index[axis] = slice(position, position + 1)
+        yield tuple(index)

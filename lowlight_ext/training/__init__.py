@@ -1,0 +1,6 @@
+"""Trains and fine-tunes the models on the user's own images."""
+
+from lowlight_ext.training.checkpoint import Progress
+from lowlight_ext.training.run import train
+
+__all__ = ["Progress", "train"]

@@ -1,0 +1,114 @@
+"""The one loop that trains every model."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lowlight_ext.training.checkpoint import Progress, State, snapshot
+from lowlight_ext.training.stage import Stage
+
+_REPORTS_PER_STAGE = 200
+_VALIDATIONS_PER_STAGE = 10
+_VALIDATION_BATCHES = 32
+# Gradients are cut to this many times their recent size.
+_CLIP = 3
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Of one stage, which ends when either is used up."""
+
+    steps: float
+    seconds: float
+
+    def done(self, state: State) -> float:
+        return min(max(state.step / self.steps, state.seconds / self.seconds), 1)
+
+
+def share_budget(stages: list[Stage], steps: int | None, minutes: float | None) -> list[Budget]:
+    total = sum(stage.steps for stage in stages)
+    limit = steps or (math.inf if minutes else total)
+    return [
+        Budget(
+            max(round(limit * stage.steps / total, 0), 1),
+            60 * (minutes or math.inf) * stage.steps / total,
+        )
+        for stage in stages
+    ]
+
+
+@dataclass(frozen=True)
+class Loop:
+    seed: int
+    device: torch.device
+    mixed_precision: bool
+
+    def run(
+        self, stage: Stage, held_out: Stage | None, budget: Budget, state: State
+    ) -> Iterator[float]:
+        """Train from where `state` stands, and yield the share done after each step.
+
+        At each yield, `state` and the model are all that is needed to go on later.
+        """
+        parameters = list(stage.module.parameters())
+        optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state.optimiser})
+        recent: dict[str, list[float]] = defaultdict(list)
+        done = budget.done(state)
+        while done < 1:
+            started = time.monotonic()
+            losses = self._losses(stage, state.step, [self.seed, state.stage, state.step])
+            optimiser.zero_grad()
+            torch.stack(list(losses.values())).sum().backward()
+            size = torch.nn.utils.clip_grad_norm_(parameters, _largest_gradient(optimiser))
+            for name, loss in losses.items():
+                recent[name].append(loss.item())
+            if not math.isfinite(size.item() + sum(values[-1] for values in recent.values())):
+                raise FloatingPointError(
+                    f"the loss is not finite at step {state.step + 1} of the {stage.name} stage"
+                )
+            optimiser.param_groups[0]["lr"] = stage.rate(done)
+            optimiser.step()
+            state.optimiser = optimiser.state_dict()["state"]
+            state.step += 1
+            state.seconds += time.monotonic() - started
+
+            before, done = done, budget.done(state)
+            if int(done * _REPORTS_PER_STAGE) > int(before * _REPORTS_PER_STAGE):
+                due = int(done * _VALIDATIONS_PER_STAGE) > int(before * _VALIDATIONS_PER_STAGE)
+                validation = self._validate(held_out, state) if held_out and due else None
+                means = {name: sum(values) / len(values) for name, values in recent.items()}
+                state.history.append(Progress(stage.name, state.step, means, validation))
+                recent.clear()
+            yield done
+
+    def _losses(self, stage: Stage, step: int, seed: list[int]) -> dict[str, Tensor]:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.mixed_precision):
+            return stage.loss(step, np.random.default_rng(seed))
+
+    @torch.no_grad()
+    def _validate(self, held_out: Stage, state: State) -> float:
+        """Return the loss on batches that are the same each time, and keep the best weights."""
+        started = time.monotonic()
+        batches = (self._losses(held_out, 0, [index]) for index in range(_VALIDATION_BATCHES))
+        loss = sum(float(sum(losses.values())) for losses in batches) / _VALIDATION_BATCHES
+        if state.best_validation is None or loss < state.best_validation:
+            state.best_validation, state.best_weights = loss, snapshot(held_out.module)
+        state.seconds += time.monotonic() - started
+        return loss
+
+
+def _largest_gradient(optimiser: torch.optim.Adam) -> float:
+    """Losses differ in scale by orders of magnitude, so the limit comes from Adam's own record."""
+    moments = list(optimiser.state.values())
+    if not moments:
+        return math.inf
+    squares = torch.stack([moment["exp_avg_sq"].sum() for moment in moments]).sum().item()
+    decay = optimiser.param_groups[0]["betas"][1] ** moments[0]["step"].item()
+    return _CLIP * math.sqrt(squares / (1 - decay)) or math.inf

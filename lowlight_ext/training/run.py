@@ -1,0 +1,203 @@
+"""A training run, from the user's arguments to the files that it leaves."""
+
+import math
+import os
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from lowlight_ext.io.atomic import write_bytes
+from lowlight_ext.io.comparison import save_comparison
+from lowlight_ext.models import ARCHITECTURES, Model, load_model
+from lowlight_ext.models.store import serialise
+from lowlight_ext.pipeline.api import enhance
+from lowlight_ext.pipeline.devices import choose_device
+from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
+from lowlight_ext.training.checkpoint import Progress, State
+from lowlight_ext.training.loop import Loop, share_budget
+from lowlight_ext.training.sources import Images, describe, first_picture
+from lowlight_ext.training.stage import Setting, Stage
+
+_SECONDS_BETWEEN_CHECKPOINTS = 20
+_FINE_TUNING_RATE = 0.3
+_STAGES: dict[str, Callable[[Any, Setting], list[Stage]]] = {
+    "photo": photo.stages,
+    "fluorescence": fluorescence.stages,
+    "selfennet": selfennet.stages,
+    "polynet": polynet.stages,
+}
+
+
+def train(
+    model: str,
+    *,
+    low: Images | None = None,
+    high: Images | None = None,
+    output: str | os.PathLike[str],
+    val_low: Images | None = None,
+    val_high: Images | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int = 0,
+    init: str | os.PathLike[str] | None = None,
+    schedule: Literal["cpu", "paper"] = "cpu",
+    device: str = "auto",
+    mixed_precision: bool | None = None,
+    data_name: str | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    watch: Callable[[float, list[Progress]], bool | None] | None = None,
+    **architecture: int,
+) -> Path:
+    """Train a model, and return the path of its weights.
+
+    A run that was cut short goes on from its checkpoint when it is called again.
+
+    Parameters
+    ----------
+    model : "photo", "fluorescence", "selfennet" or "polynet"
+    low, high : folder, or sequence of arrays
+        Dark and well-lit images. `photo` and `polynet` need pairs, matched by file stem or by
+        position; `selfennet` never pairs them. `fluorescence` takes only `high`: clean images to
+        add to its generated ones.
+    output : path
+        The weights file. A loss curve and a before/after picture are left beside it.
+    val_low, val_high : folder, or sequence of arrays
+        Held-out images. The weights that do best on them are kept.
+    steps, minutes : number
+        The budget of all stages together. With both, the first to run out counts.
+    seed : int
+    init : name or path
+        Weights to fine-tune, at a lower learning rate.
+    schedule : "cpu" or "paper"
+        The papers' schedules take days on a GPU.
+    device : str
+    mixed_precision : bool
+        Convolve in bfloat16. By default only on GPUs that have it.
+    data_name : str
+        What to call the training data in the file's metadata.
+    overwrite : bool
+        Replace `output`, and start afresh in spite of a checkpoint.
+    progress : bool
+        Show a progress bar.
+    watch : function
+        Called after each step with the share done and the reports so far. If it returns True,
+        the run stops and writes its best weights.
+    **architecture
+        `degree` and `branches` for `polynet`; `grid` for `selfennet`.
+    """
+    _check_arguments(model, steps, minutes, seed, schedule)
+    target = Path(output)
+    resume_from = checkpoint.checkpoint_path(target)
+    if target.is_dir() or (target.exists() and not overwrite and not resume_from.exists()):
+        raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
+    setting = Setting(low, high, seed, choose_device(device), paper=schedule == "paper")
+    network = _initial_model(model, init, architecture, setting).to(setting.device)
+    stages = _STAGES[model](network, setting)
+    held_out: list[Stage | None] = [None] * len(stages)
+    if val_low is not None or val_high is not None:
+        validation = replace(setting, low=val_low, high=val_high, seed=seed + 1)
+        held_out = [*_STAGES[model](network, validation)]
+    if init is not None:
+        stages = [stage.slowed(_FINE_TUNING_RATE) for stage in stages]
+    if mixed_precision is None:
+        on_gpu = setting.device.type == "cuda"
+        mixed_precision = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+
+    given = {"low": low, "high": high, "val-low": val_low, "val-high": val_high, "init": init}
+    options = {"steps": steps, "minutes": minutes, "seed": seed, "schedule": schedule}
+    notes = {
+        "training_data": data_name or describe(low, high),
+        "command": _command(model, given, options | architecture, mixed_precision),
+    }
+    resumed = resume_from.exists() and not overwrite
+    state = checkpoint.restore(resume_from, network, notes) if resumed else State()
+    checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
+
+    loop, budgets = (
+        Loop(seed, setting.device, mixed_precision),
+        share_budget(stages, steps, minutes),
+    )
+    shares = np.cumsum([0, *(stage.steps for stage in stages)]) / sum(s.steps for s in stages)
+    saved, stopped = time.monotonic(), False
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0, disable=not progress, bar_format=layout, mininterval=1) as bar:
+        while state.stage < len(stages) and not stopped:
+            index, stage = state.stage, stages[state.stage]
+            bar.set_description(stage.name)
+            for done in loop.run(stage, held_out[index], budgets[index], state):
+                overall = float(np.interp(index + done, range(len(shares)), shares))
+                bar.update(overall - bar.n)
+                stopped = bool(watch and watch(overall, state.history))
+                if stopped or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    checkpoint.save(resume_from, network, state, notes)
+                    saved = time.monotonic()
+                if stopped:
+                    break
+            if state.best_weights:
+                stage.module.load_state_dict(state.best_weights)
+            state = State(stage=index + 1, history=state.history)
+
+    write_bytes(target, serialise(network, notes))
+    if not stopped:
+        resume_from.unlink()
+    report.save_losses(target.with_name(f"{target.stem}-loss.png"), state.history)
+    _save_preview(target, val_low if val_low is not None else low, setting.device)
+    return target
+
+
+def _check_arguments(
+    model: str, steps: int | None, minutes: float | None, seed: int, schedule: str
+) -> None:
+    if model not in _STAGES:
+        raise ValueError(f"unknown model '{model}': pass one of {', '.join(_STAGES)}")
+    for name, value in (("steps", steps), ("minutes", minutes)):
+        if value is not None and not 0 < value < math.inf:
+            raise ValueError(f"{name} must be above 0, not {value}")
+    if seed < 0:
+        raise ValueError(f"seed must be 0 or more, not {seed}")
+    schedules = ("cpu", "paper") if model in ("selfennet", "polynet") else ("cpu",)
+    if schedule not in schedules:
+        raise ValueError(f"schedule for {model} must be {' or '.join(schedules)}, not '{schedule}'")
+
+
+def _initial_model(
+    name: str, init: str | os.PathLike[str] | None, options: dict[str, int], setting: Setting
+) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(setting.seed)
+        if unknown := options.keys() - ARCHITECTURES[name]().config.keys():
+            raise TypeError(f"{name} has no option {', '.join(sorted(unknown))}")
+        if init is None:
+            full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
+            return ARCHITECTURES[name](**full_resolution | options)
+    model = load_model(init)
+    if model.architecture != name or not options.items() <= model.config.items():
+        raise ValueError(f"init: {init} holds {model.architecture} {model.config}, not this model")
+    return model
+
+
+def _command(name: str, paths: dict[str, Any], options: dict[str, Any], mixed: bool) -> str:
+    """Word the call as a command. Paths are cut to their last part, as weights get passed on."""
+    words = ["lowlight", "train", name]
+    for flag, value in paths.items():
+        if value is not None:
+            is_path = isinstance(value, str | os.PathLike)
+            words += [f"--{flag}", Path(value).name if is_path else "<arrays>"]
+    for flag, value in options.items():
+        if value is not None:
+            words += [f"--{flag}", str(value)]
+    return shlex.join(words + ["--mixed-precision"] * mixed)
+
+
+def _save_preview(weights: Path, low: Images | None, device: torch.device) -> None:
+    before = fluorescence.preview() if low is None else first_picture(low)
+    after = enhance(before, model=weights, device=str(device))
+    save_comparison(weights.with_name(f"{weights.stem}-preview.png"), before, after)
