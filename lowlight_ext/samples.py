@@ -27,7 +27,7 @@ def dim_micrograph() -> NDArray[np.uint16]:
         angles = rng.uniform(0, 2 * np.pi, (40, 1)) + rng.normal(0, 0.05, (40, 70)).cumsum(axis=1)
         paths = centre[:, None, None] + np.cumsum([np.sin(angles), np.cos(angles)], axis=2)
         planes = rng.integers(1, depth - 1, (40, 1))
-        np.add.at(fibres, (planes, *paths[..., 18:].astype(int).clip(0, side - 1)), brightness)
+        np.add.at(fibres, (planes, *paths[..., 18:].astype(int) % side), brightness)
     chromatin = np.exp(6 * gaussian_filter(rng.standard_normal(nuclei.shape), (1, 2.5, 2.5)))
     photons = gaussian_filter(40 * nuclei * chromatin + 130 * fibres, (1, 1.1, 1.1))
     counts = 100 + 2 * rng.poisson(photons + 0.3) + rng.normal(0, 2, photons.shape)

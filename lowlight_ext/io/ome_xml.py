@@ -90,6 +90,8 @@ def compose(
         root.iterfind("Image"), outputs, stored_axes, records, strict=True
     ):
         page += _point_at_pages(image.findall("Pixels")[0], output, axes, page)
+        if not record:
+            continue
         identifier = f"Annotation:{uuid.uuid4()}"
         note = ET.SubElement(annotations, "CommentAnnotation", ID=identifier, Namespace=RECORD_KEY)
         ET.SubElement(note, "Value").text = json.dumps(record)

@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 from lowlight_ext.pipeline.ranges import cast
 
 
-def rebuild(levels: Sequence[Any]) -> None:
-    """Fill each Zarr array from the one before it."""
+def rebuild(levels: Sequence[Any], chunks: Sequence[int]) -> None:
+    """Fill each array from the one before it, in pieces of shape `chunks`."""
     for fine, coarse in itertools.pairwise(levels):
         edges = list(map(_edges, fine.shape, coarse.shape))
-        starts = (
-            range(0, size, step) for size, step in zip(coarse.shape, coarse.chunks, strict=True)
-        )
+        starts = (range(0, size, step) for size, step in zip(coarse.shape, chunks, strict=True))
         for corner in itertools.product(*starts):
-            bins = [e[i : i + n + 1] for e, i, n in zip(edges, corner, coarse.chunks, strict=True)]
+            bins = [e[i : i + n + 1] for e, i, n in zip(edges, corner, chunks, strict=True)]
             means = fine[tuple(slice(int(own[0]), int(own[-1])) for own in bins)]
             for axis, own in enumerate(bins):
                 means = _average(means, axis, own - own[0])

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.axes import Index, Layout, Sink, Source, shape_of
+from lowlight_ext.pipeline.axes import Index, Layout, Sink, Source, relative_to, shape_of
 
 _READ_AHEAD_BYTES = 2**28
 
@@ -53,12 +53,7 @@ class ReadAhead:
             self._pixels = np.empty(0)
             self._place = self._grown(index)
             self._pixels = np.asarray(self._source[self._place])
-        return self._pixels[
-            tuple(
-                slice(span.start - held.start, span.stop - held.start)
-                for span, held in zip(index, self._place, strict=True)
-            )
-        ]
+        return self._pixels[relative_to(index, self._place)]
 
     def _grown(self, index: Index) -> Index:
         place, planar = list(index), (self._layout.x, self._layout.y)
@@ -81,6 +76,17 @@ class Reordered:
 
     def __setitem__(self, index: Index, pixels: NDArray[Any]) -> None:
         self.sink[tuple(index[axis] for axis in self.order)] = pixels.transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """Writes to a sink that holds only `region` of the array that is indexed."""
+
+    sink: Sink
+    region: Index
+
+    def __setitem__(self, index: Index, pixels: NDArray[Any]) -> None:
+        self.sink[relative_to(index, self.region)] = pixels
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,12 @@ def write(path: Path, document: Document, outputs: list[Output]) -> None:
         _write_new(root.create_group(str(index)) if len(outputs) > 1 else root, output)
 
 
+def stored_order(series: Series) -> list[int]:
+    """Return the axes of `series` in the order that a new store has them."""
+    letters = _named_axes(series).axes
+    return sorted(range(len(letters)), key=lambda axis: _ORDER.index(letters[axis]))
+
+
 def _mirrors(document: Document, outputs: list[Output]) -> bool:
     if document.kind != "ome-zarr" or document.native is None:
         return False
@@ -80,7 +86,7 @@ def _write_copy(path: Path, source: Native, outputs: list[Output]) -> None:
 
 def _write_new(group: zarr.Group, output: Output) -> None:
     series = _named_axes(output.series)
-    order = sorted(range(len(series.axes)), key=lambda axis: _ORDER.index(series.axes[axis]))
+    order = stored_order(series)
     letters = [series.axes[axis] for axis in order]
     steps = [series.steps.get(letter, Step(1.0)) for letter in letters]
     axes = [
@@ -166,4 +172,4 @@ def _fill(
         for path, shape in shapes.items()
     ]
     group.attrs[RECORD_KEY] = output.fill(Reordered(levels[0], order))
-    rebuild(levels)
+    rebuild(levels, chunks)

@@ -93,6 +93,12 @@ def shape_of(index: Index) -> tuple[int, ...]:
     return tuple(span.stop - span.start for span in index)
 
 
+def relative_to(index: Index, region: Index) -> Index:
+    """Return where `index` lies in the part of the array at `region`."""
+    pairs = zip(index, region, strict=True)
+    return tuple(slice(span.start - outer.start, span.stop - outer.start) for span, outer in pairs)
+
+
 def check_image(image: Source) -> None:
     if image.dtype.kind not in "uif":
         raise TypeError(f"image must hold integers or floats, not {image.dtype}: convert it first")

@@ -16,7 +16,7 @@ from lowlight_ext.models.base import Region, widen
 from lowlight_ext.models.store import shared_model
 from lowlight_ext.pipeline import ranges, surveys
 from lowlight_ext.pipeline.analysis import Image, layout_for
-from lowlight_ext.pipeline.axes import Index, Sink, Source, check_image, find_layout, shape_of
+from lowlight_ext.pipeline.axes import Grid, Index, Sink, Source, check_image, find_layout, shape_of
 from lowlight_ext.pipeline.devices import choose_device, running
 from lowlight_ext.pipeline.fit import check_fit
 from lowlight_ext.pipeline.options import TileSize, check_tile_size
@@ -79,13 +79,26 @@ class Job:
             )
         return model
 
-    def run(self, source: Source, sink: Sink) -> Iterator[float]:
-        """Fill `sink`, and yield the share done after each tile."""
-        total = math.prod(len(spans) for spans in self.grid)
-        for done, tile in enumerate(itertools.product(*self.grid), start=1):
+    def run(self, source: Source, sink: Sink, planes: Index | None = None) -> Iterator[float]:
+        """Fill `sink` for all planes or some, and yield the share done after each tile."""
+        planes = planes or self.layout.whole
+        grid = self.grid_over(planes)
+        total = math.prod(len(spans) for spans in grid)
+        for done, tile in enumerate(itertools.product(*grid), start=1):
             sink[tile], clipped = self.render(source, tile)
-            self.clipped += clipped / self.samples(self.layout.whole)
+            self.clipped += clipped / self.samples(planes)
             yield done / total
+
+    def grid_over(self, region: Index) -> Grid:
+        """Return the tiles that meet `region`, cut to its planes. Their results do not change."""
+        grid = [
+            [span for span in spans if span.start < wanted.stop and wanted.start < span.stop]
+            for spans, wanted in zip(self.grid, region, strict=True)
+        ]
+        for axis in self.layout.plane_axes:
+            start, stop = region[axis].start, region[axis].stop
+            grid[axis] = [slice(max(s.start, start), min(s.stop, stop)) for s in grid[axis]]
+        return grid
 
     def render(
         self, source: Source, tile: Index, surveyed: list[Any] | None = None
@@ -142,13 +155,20 @@ class Job:
         return self.layout.from_batch(batch, tile.index)
 
     def exponents(self, tile: PreparedTile, strength: float) -> NDArray[np.float32]:
-        """Return the power that takes each pixel to its result. For colour, their mean."""
+        """Return the power that takes each denoised pixel to its result, and 1 for alpha."""
         with running(self.device):
             parts = [renderer.exponents(prepared, strength) for renderer, prepared in tile.groups]
-        batch, index = np.concatenate(parts, axis=1), list(tile.index)
-        if self.layout.channel is not None and (self.layout.colour or self.layout.alpha):
-            batch, index[self.layout.channel] = batch.mean(axis=1, keepdims=True), slice(0, 1)
-        return self.layout.from_batch(batch, tuple(index))
+        parts += [] if tile.alpha is None else [np.ones_like(parts[0][:, :1])]
+        return self.layout.from_batch(np.concatenate(parts, axis=1), tile.index)
+
+    def tone_curve(
+        self, tile: PreparedTile, channel: int, strength: float
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return a sample of a channel's denoised values and one of its results, both sorted."""
+        first = 0 if self.layout.channel is None else tile.index[self.layout.channel].start
+        renderer, prepared = tile.groups[min(max(channel - first, 0), len(tile.groups) - 1)]
+        with running(self.device):
+            return renderer.sorted_tones(prepared, 0), renderer.sorted_tones(prepared, strength)
 
     def window(self, tile: Index) -> tuple[Index, Region]:
         """Return what has to be read for a tile, and where the tile lies in that."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.pipeline import surveys
-from lowlight_ext.pipeline.axes import Grid, Index, shape_of
+from lowlight_ext.pipeline.axes import Grid, Index, relative_to, shape_of
 from lowlight_ext.pipeline.job import Job, warn_of_clipping
 
 
@@ -61,8 +61,7 @@ class _Window:
         return self.pixels.dtype
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
-        pairs = zip(index, self.place, strict=True)
-        return self.pixels[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in pairs)]
+        return self.pixels[relative_to(index, self.place)]
 
 
 def _tile(job: Job, block_id: tuple[int, ...]) -> Index:

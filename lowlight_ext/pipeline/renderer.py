@@ -111,6 +111,10 @@ class Renderer:
         before, after = (self._tone(prepared, s).clamp(1e-3, 1 - 1e-3) for s in (0, strength))
         return (after.log() / before.log()).cpu().numpy()
 
+    def sorted_tones(self, prepared: Prepared, strength: float) -> NDArray[np.float32]:
+        sample = self._tone(prepared, strength)[..., ::3, ::3].clamp(0, 1)
+        return np.sort(sample.cpu().numpy(), axis=None)
+
     def _tone(self, prepared: Prepared, strength: float) -> Tensor:
         assert prepared.restored is not None
         toned = self.model.tone(prepared.restored, self.curve, strength)

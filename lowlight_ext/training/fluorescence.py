@@ -17,6 +17,12 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 _COUNT, _SIDE = 8, 80
 
 
+def _spread(image: Tensor) -> Tensor:
+    """Stretch an image that uses little of its dtype, as micrographs do."""
+    lowest, highest = image.aminmax()
+    return image if highest - lowest > 0.25 else (image - lowest) / (highest - lowest + 1e-12)
+
+
 def _example(rng: np.random.Generator, clean: Tensor, *, given: bool) -> Tensor:
     kind = rng.random()
     # Scaling by the patch's own peak alone would leave no example that is nearly all noise.
@@ -40,7 +46,7 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
     if setting.high is not None:
         clean = Examples(setting.needs("high"))
         # At half size, they have detail as fine as single pixels.
-        sizes = (None, lambda image: shrink(image, 2))
+        sizes = (_spread, lambda image: shrink(_spread(image), 2))
         given = [Patches(clean, [setting.seed, i + 1], size, 1) for i, size in enumerate(sizes)]
     pools = given + [made] * (_COUNT - len(given))
 

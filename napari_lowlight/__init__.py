@@ -1,0 +1,1 @@
+"""The napari plugin of lowlight-ext. napari.yaml lists what it offers."""

@@ -1,0 +1,78 @@
+"""Reads from napari's layers, and adds new ones that overlay them."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from napari.viewer import ViewerModel
+
+from napari_lowlight.messages import Result, Snapshot
+
+HELPER_KEY = "lowlight-ext view"  # Marks a preview or an exponent map.
+_PLACEMENT = ("scale", "rotate", "shear", "units", "axis_labels")
+
+
+def images(viewer: ViewerModel) -> list[Image]:
+    """Return the layers that can be enhanced."""
+    return [
+        layer
+        for layer in viewer.layers
+        if isinstance(layer, Image) and HELPER_KEY not in layer.metadata
+    ]
+
+
+def snapshot(viewer: ViewerModel, layer: Image) -> Snapshot:
+    levels = list(layer.data) if layer.multiscale else [layer.data]
+    names = ("name", "rgb", "multiscale", "translate", "scale", "units", "axis_labels")
+    return Snapshot(levels, {name: getattr(layer, name) for name in names}, point(viewer, layer))
+
+
+def point(viewer: ViewerModel, layer: Image) -> tuple[int, ...]:
+    """Return where the sliders stand, in the layer's finest pixels."""
+    position = np.rint(layer.world_to_data(viewer.dims.point)).astype(int)
+    return tuple(position.clip(0, np.array(layer.level_shapes[0]) - 1).tolist())
+
+
+def in_view(layer: Image) -> tuple[slice, ...]:
+    """Return the rows and columns on the canvas, in the layer's finest pixels."""
+    factors, shape = layer.downsample_factors[layer.data_level], layer.level_shapes[0]
+    starts = (layer.corner_pixels[0] * factors).astype(int).clip(0, shape - 1)
+    stops = np.ceil((layer.corner_pixels[1] + 1) * factors).astype(int).clip(starts + 1, shape)
+    return tuple(map(slice, starts.tolist(), stops.tolist()))
+
+
+def placement(source: Image, corner: tuple[int, ...]) -> dict[str, Any]:
+    """Return the transforms of a layer whose first pixel lies on `corner` of `source`."""
+    offset = corner[: source.ndim]
+    moved = source.affine.inverse(source.data_to_world(offset)) if any(offset) else source.translate
+    kept = {name: copy.copy(getattr(source, name)) for name in _PLACEMENT}
+    return kept | {"translate": np.array(moved), "affine": source.affine.affine_matrix.copy()}
+
+
+def overlay(source: Image, result: Result, **attributes: Any) -> Image:
+    """Return a layer of the result that looks and lies like its source."""
+    multiscale = len(result.levels) > 1
+    look = {"colormap": source.colormap, "blending": source.blending, "opacity": source.opacity}
+    layer = Image(
+        result.levels if multiscale else result.levels[0],
+        rgb=source.rgb,
+        multiscale=multiscale,
+        contrast_limits=(0, result.white),
+        **placement(source, result.corner) | look | attributes,
+    )
+    layer.interpolation2d = source.interpolation2d
+    return layer
+
+
+def exponent_map(source: Image, result: Result) -> Image:
+    return Image(
+        result.exponents,
+        name=f"{source.name} exponent",
+        rgb=False,
+        colormap="magma",
+        contrast_limits=(0, 1),
+        visible=False,
+        metadata={HELPER_KEY: "exponent"},
+        **placement(source, result.corner),
+    )

@@ -1,0 +1,31 @@
+"""Loads torch in the background, holding up the window as little as it can."""
+
+import ctypes
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def load_library() -> list[str]:
+    """Import all that enhancing needs, and return the names of the devices."""
+    if sys.platform == "linux" and "torch" not in sys.modules:
+        _map_torch()
+    import torch
+
+    import napari_lowlight.work  # noqa: F401
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if accelerator else 0
+    return ["auto", "cpu", *(f"{accelerator.type}:{n}" for n in range(count) if accelerator)]
+
+
+def _map_torch() -> None:
+    """An import holds Python's lock while torch's libraries start up. A foreign call does not."""
+    spec = importlib.util.find_spec("torch")
+    assert spec is not None
+    assert spec.origin is not None
+    dlopen = ctypes.CDLL(None).dlopen
+    # In torch's own order and with its flags. If one fails, the import will say why.
+    for name, flags in (("libtorch_global_deps.so", os.RTLD_GLOBAL), ("libtorch.so", 0)):
+        dlopen(os.fsencode(Path(spec.origin).parent / "lib" / name), os.RTLD_NOW | flags)

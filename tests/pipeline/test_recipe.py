@@ -1,0 +1,114 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scenes import MODELS, dark_photo, image_for, micrograph
+
+from lowlight_ext import Recipe, analyze, enhance
+from lowlight_ext.models.store import weights_path
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_saved_recipe_repeats_the_result(model, tmp_path):
+    image, options = image_for(model), {"model": model, "strength": 1.3, "dtype": "uint8"}
+    recipe = analyze(image, **options)
+    recipe.save(tmp_path / "r.json")
+    assert Recipe.load(tmp_path / "r.json") == recipe
+    assert Recipe.from_record(recipe.record()) == recipe
+    assert np.array_equal(enhance(image, recipe=recipe), enhance(image, **options))
+    assert recipe.model_hash[:12] in recipe.methods()
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_recipes_of_format_1_still_apply(model):
+    recipe = Recipe.load(STORED / f"{model}-1.json")
+    assert enhance(image_for(model), recipe=recipe).mean() > 5 * image_for(model).mean()
+
+
+def test_one_recipe_keeps_the_difference_between_images():
+    control, treated = micrograph(photons=200), micrograph((60, 70), photons=50)
+    recipe = analyze([control, treated])
+    assert recipe.ranges[0][1] == pytest.approx(analyze(control).ranges[0][1], rel=0.02)
+    assert enhance(treated, recipe=recipe).max() < 0.7 * enhance(control, recipe=recipe).max()
+
+
+def test_a_recipe_remembers_the_channel_axis_from_the_end():
+    image = np.stack([micrograph(), micrograph(seed=1) * 5])
+    recipe = analyze(image, channel_axis=0)
+    assert np.array_equal(
+        enhance(np.stack([image] * 2), recipe=recipe)[1], enhance(image, recipe=recipe)
+    )
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"strength": 1.0},
+        {"denoise": True},
+        {"model": "photo"},
+        {"in_range": (0, 9)},
+        {"dtype": float},
+    ],
+)
+def test_conflicting_options_raise_even_at_their_defaults(option):
+    recipe = analyze(micrograph(), strength=2, denoise=False, dtype="uint8")
+    enhance(micrograph(), recipe=recipe, strength=2, model="fluorescence", in_range="auto")
+    with pytest.raises(ValueError, match=f"{next(iter(option))}=.* conflicts with the recipe"):
+        enhance(micrograph(), recipe=recipe, **option)
+
+
+def test_a_recipe_that_does_not_fit_is_refused():
+    with pytest.raises(ValueError, match="recipe is for 1 channel"):
+        enhance(dark_photo(), recipe=analyze(micrograph()))
+    with pytest.raises(ValueError, match="recipe is for uint8"):
+        enhance(dark_photo() / 255, recipe=analyze(dark_photo()))
+    with pytest.raises(ValueError, match="same channels"):
+        analyze([micrograph(), dark_photo()])
+    with pytest.raises(ValueError, match="empty list"):
+        analyze([])
+
+
+@pytest.mark.parametrize("change", [lambda image: image * 2, lambda image: image - 50])
+def test_clipping_warns(change):
+    with pytest.warns(UserWarning, match="the recipe clips") as caught:
+        enhance(change(micrograph()), recipe=analyze(micrograph()))
+    assert caught[0].filename == __file__
+
+
+def test_a_recipe_holds_to_its_weights_wherever_they_move(tmp_path):
+    weights = shutil.copy(weights_path("selfennet"), tmp_path / "mine")
+    recipe = analyze(dark_photo(), model=weights)
+    assert str(tmp_path) not in json.dumps(recipe.record())
+    expected = enhance(dark_photo(), recipe=recipe)
+    moved = weights.rename(tmp_path / "moved")
+    shutil.copy(weights_path("polynet"), weights)
+    with pytest.raises(ValueError, match="other weights"):
+        enhance(dark_photo(), recipe=recipe)
+    assert np.array_equal(enhance(dark_photo(), recipe=recipe, model=moved), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"format_version": 2}, "newer"),
+        ({"ranges": [[3, 1]]}, "black below white"),
+        ({"curves": [{"exponent": -1, "toe": 0.1}]}, "exponent"),
+        ({"curves": []}, "same channels"),
+        ({"options": None}, "malformed"),
+    ],
+)
+def test_a_spoilt_recipe_file_is_named(tmp_path, change, cause):
+    (tmp_path / "r.json").write_text(json.dumps(analyze(micrograph()).record() | change))
+    with pytest.raises(ValueError, match=f"r.json.*{cause}"):
+        Recipe.load(tmp_path / "r.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_that_an_editor_has_saved_again(tmp_path, encoding):
+    recipe = analyze(micrograph())
+    (tmp_path / "r.json").write_text(json.dumps(recipe.record()), encoding)
+    assert Recipe.load(tmp_path / "r.json") == recipe

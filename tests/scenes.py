@@ -1,0 +1,45 @@
+"""Images that several test modules share."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from skimage import data
+
+MODELS = ["photo", "fluorescence", "selfennet", "polynet"]
+NEUTRAL = {"strength": 0, "denoise": False, "preserve_range": True}
+PURE_DENOISER = {"strength": 0, "preserve_range": True}
+
+
+def well_lit(height=96, width=128):
+    return np.ascontiguousarray(data.coffee()[::2, ::2][:height, :width])
+
+
+def dark_photo(height=96, width=128):
+    clean = well_lit(height, width) / 10
+    return np.random.default_rng(0).normal(clean, 0.7).clip(0).round().astype(np.uint8)
+
+
+def cells(shape=(96, 128), seed=0):
+    """Blobs of several brightnesses on nothing, from 0 to 1."""
+    rng = np.random.default_rng(seed)
+    field = gaussian_filter(rng.normal(size=shape), 5, axes=(-2, -1))
+    bodies = gaussian_filter((field / field.std() - 0.8).clip(0), 1.5, axes=(-2, -1))
+    return bodies / bodies.max()
+
+
+def micrograph(shape=(96, 128), photons=60, seed=0):
+    rng = np.random.default_rng(seed + 100)
+    counts = 100 + rng.poisson(cells(shape, seed) * photons) + rng.normal(0, 2, shape)
+    return counts.round().astype(np.uint16)
+
+
+def image_for(model, height=96, width=128):
+    return micrograph((height, width)) if model == "fluorescence" else dark_photo(height, width)
+
+
+def psnr(result, reference, white):
+    error = np.mean((np.asarray(result, float) - reference) ** 2)
+    return 10 * np.log10(white**2 / max(error, 1e-30))
+
+
+def largest_difference(first, second):
+    return np.abs(np.asarray(first, float) - second).max()
