@@ -42,6 +42,8 @@ def evaluate(
     low: Path, high: Path | None, pristine: Path | None, **options: Any
 ) -> dict[str, Scores]:
     """Return the scores of each file in `low`, by name. `options` are those of `enhance`."""
+    if pristine:
+        metrics.read_pristine(pristine)  # A bad file fails now.
     files = image_files(low)
     partners = dict(pair_by_stem(files, image_files(high))) if high else {}
     rows = {}

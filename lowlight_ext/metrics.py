@@ -6,6 +6,7 @@ so the two sides may differ in dtype.
 
 import math
 import os
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -96,12 +97,7 @@ def niqe(image: ArrayLike, pristine: str | os.PathLike[str]) -> float:
     `pristine` is an ``.npz`` file with the model of pristine images, as BasicSR distributes it:
     ``mu_pris_param``, ``cov_pris_param`` and ``gaussian_window``.
     """
-    try:
-        with np.load(pristine) as model:
-            keys = "mu_pris_param", "cov_pris_param", "gaussian_window"
-            mean, covariance, window = (model[key] for key in keys)
-    except (KeyError, TypeError, ValueError, EOFError) as error:
-        raise ValueError(f"pristine: {pristine} is not a NIQE model file") from error
+    mean, covariance, window = read_pristine(pristine)
     pixels = _unit("image", image)
     luma = np.rint(color.rgb2ycbcr(pixels)[..., 0] if pixels.ndim == 3 else pixels * 255)
     down, across = (side // _NIQE_BLOCK for side in luma.shape)
@@ -116,6 +112,14 @@ def niqe(image: ArrayLike, pristine: str | os.PathLike[str]) -> float:
     difference = mean.ravel() - np.nanmean(features, axis=0)
     spread = (covariance + np.cov(complete, rowvar=False)) / 2
     return math.sqrt(difference @ np.linalg.pinv(spread) @ difference)
+
+
+def read_pristine(path: str | os.PathLike[str]) -> list[Floats]:
+    try:
+        with np.load(path) as model:
+            return [model[key] for key in ("mu_pris_param", "cov_pris_param", "gaussian_window")]
+    except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"pristine: {path} is not a NIQE model file") from error
 
 
 def _unit(name: str, image: ArrayLike) -> Floats:

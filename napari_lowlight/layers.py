@@ -4,7 +4,8 @@ import copy
 from typing import Any
 
 import numpy as np
-from napari.layers import Image
+from napari import Viewer
+from napari.layers import Image, Layer
 from napari.viewer import ViewerModel
 
 from napari_lowlight.messages import Result, Snapshot
@@ -20,6 +21,13 @@ def images(viewer: ViewerModel) -> list[Image]:
         for layer in viewer.layers
         if isinstance(layer, Image) and HELPER_KEY not in layer.metadata
     ]
+
+
+def remove(viewer: Viewer, layer: Layer) -> None:
+    # napari 0.10 runs its pending OpenGL commands here, in whichever context is current. In any
+    # but the canvas's own, the next redraw crashes.
+    viewer.window._qt_viewer.canvas.native.makeCurrent()
+    viewer.layers.remove(layer)
 
 
 def snapshot(viewer: ViewerModel, layer: Image) -> Snapshot:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from napari import Viewer
 from napari.layers import Image
-from napari.viewer import ViewerModel
 
 from napari_lowlight import layers
 from napari_lowlight.messages import Result, Settings, Summary
@@ -14,7 +14,7 @@ from napari_lowlight.tasks import Task
 
 class Preview:
     def __init__(
-        self, viewer: ViewerModel, show: Callable[[Summary], None], say: Callable[[str], None]
+        self, viewer: Viewer, show: Callable[[Summary], None], say: Callable[[str], None]
     ) -> None:
         self._viewer, self._show, self._say = viewer, show, say
         self.layer: Image | None = None
@@ -63,10 +63,14 @@ class Preview:
     def close(self) -> None:
         if self._task:
             self._task.cancel()
-        if self.layer is not None and self.layer in self._viewer.layers:
-            self._viewer.layers.remove(self.layer)
-        self.layer = self._task = self._source = self._data = None
+        self._remove_layer()
+        self._task = self._source = self._data = None
         self._asked, self._previewer = (None, None, None), []
+
+    def _remove_layer(self) -> None:
+        layer, self.layer = self.layer, None
+        if layer is not None and layer in self._viewer.layers:
+            layers.remove(self._viewer, layer)
 
     def _shows_planes(self, source: Image, settings: Settings) -> bool:
         dims = self._viewer.dims
@@ -87,9 +91,7 @@ class Preview:
     def _present(self, source: Image, task: Task[Result]) -> None:
         if task.result is None:
             self._say(task.problem or "")
-            if self.layer is not None:
-                self._viewer.layers.remove(self.layer)
-                self.layer = None
+            self._remove_layer()
             return
         result = task.result
         if self.layer is None:

@@ -22,7 +22,9 @@ def cells(shape=(96, 128), seed=0):
     """Blobs of several brightnesses on nothing, from 0 to 1."""
     rng = np.random.default_rng(seed)
     field = gaussian_filter(rng.normal(size=shape), 5, axes=(-2, -1))
-    bodies = gaussian_filter((field / field.std() - 0.8).clip(0), 1.5, axes=(-2, -1))
+    bodies = gaussian_filter(
+        ((field - field.mean()) / field.std() - 0.8).clip(0), 1.5, axes=(-2, -1)
+    )
     return bodies / bodies.max()
 
 

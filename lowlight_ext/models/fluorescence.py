@@ -62,5 +62,6 @@ class Fluorescence(Model):
             return restored.pixels
         # The toe keeps the slope at black finite, and with it what is left of the noise.
         exponent, toe = curve["exponent"] ** strength, curve["toe"]
-        black, white = toe**exponent, (1 + toe) ** exponent
+        ends = restored.pixels.new_tensor([[[[0, 1]]]])
+        black, white = ops.power_map(ends, exponent, eps=toe).flatten()
         return ops.power_map(restored.pixels, exponent, eps=toe).sub_(black).div_(white - black)

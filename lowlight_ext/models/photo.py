@@ -33,14 +33,15 @@ class Photo(Model):
         """Return denoised pixels and their exponents, for images exposed by N×1×1×1 gains."""
         blocks = F.pixel_unshuffle(pad_to_multiple(exposed, self.alignment) * 4 - 1.5, 2)
         cues = _cues(gain).expand(-1, -1, *blocks.shape[2:])
-        blocks = torch.cat([blocks, cues], dim=1).contiguous(memory_format=torch.channels_last)
-        advice = self.network(blocks).float() * _weight_of_advice(gain)
+        inputs = torch.cat([blocks, cues], dim=1).contiguous(memory_format=torch.channels_last)
+        advice, weight = self.network(inputs).float(), _weight_of_advice(gain)
         whole = (slice(exposed.shape[2]), slice(exposed.shape[3]))
-        change = crop(F.pixel_shuffle(advice[:, :12], 2), whole)
-        return exposed + change, crop(F.interpolate(advice[:, 12:].exp(), scale_factor=2), whole)
+        change = F.pixel_shuffle(_without_pattern(advice[:, :12], blocks) * weight, 2)
+        exponent = F.interpolate((advice[:, 12:] * weight).exp(), scale_factor=2)
+        return exposed + crop(change, whole), crop(exponent, whole)
 
     def folds_integers(self, curve: Curve) -> bool:
-        return self.network.first.packed is not None and curve["gain"] != 1
+        return self.network.first.packed is not None and curve["gain"] != 1 and not curve["grey"]
 
     def restore(
         self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool
@@ -55,7 +56,12 @@ class Photo(Model):
             return _Blocks(blocks, advice=self.network(blocks), core=core, denoise=denoise)
         exposed = expose(window * scale, gain)
         denoised, exponent = self(exposed, gains)
-        return Restored(crop(denoised if denoise else exposed, core), crop(exponent, core))
+        parts = [denoised if denoise else exposed, exponent]
+        if curve["grey"]:
+            # The network corrects colour casts, and would give a black-and-white photo one.
+            neutral = (window == window[:, :1]).all(1, keepdim=True)
+            parts = [torch.where(neutral, part.mean(1, keepdim=True), part) for part in parts]
+        return Restored(*(crop(part, core) for part in parts))
 
     def tone(
         self, restored: Restored, curve: Curve, strength: float, dtype: torch.dtype = torch.float32
@@ -84,6 +90,17 @@ class _Blocks(Restored):
     advice: Tensor
     core: Region
     denoise: bool
+
+
+def _without_pattern(changes: Tensor, blocks: Tensor) -> Tensor:
+    """Let a block's pixels change unequally only as far as they differ.
+
+    Each has its own output of the network, which could draw a checkerboard on a smooth area.
+    """
+    changes, blocks = (each.unflatten(1, (3, 4)) for each in (changes, blocks))
+    most = (blocks - blocks.mean(2, keepdim=True)).abs().sum((1, 2), keepdim=True) / 2
+    common = changes.mean(2, keepdim=True)
+    return (common + (changes - common).clamp(-most, most)).flatten(1, 2)
 
 
 def _cues(gain: Tensor) -> Tensor:

@@ -163,6 +163,7 @@ class _Analysis:
             nominal = self.options.in_range in ("auto", "dtype")
             scale = thumbnail.unused_depth(ranges[0][1]) if nominal else 1.0
             curve = exposure(self.model, colours, centre, scale)
+            curve["grey"] = float(thumbnail.is_grey_as_rgb())
         return ranges, 0.0, curve, _share_outside(colours, unclipped_limits(ranges[0], 0))
 
     def _fluorescence(self, group: int) -> tuple[list[Range], float, dict[str, float], float]:

@@ -21,7 +21,8 @@ LINEAR = {"exponent": 1.0, "toe": 0.01}
 
 def choose_range(levels: Levels) -> Range:
     # The darkest means are the background less the noise that they still hold, a quarter of it.
-    darkest = _quantile(levels.means, 0.001) + 2.5 * levels.noise / 4
+    # Dead pixels drag means down, but not the stretch.
+    darkest = max(_quantile(levels.means, 0.001), levels.stretch[0]) + 2.5 * levels.noise / 4
     black = min(darkest, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
     white = max(levels.brightest, black + _LEAST_SPAN * levels.noise)
     if not _has_dark_background(levels, (black, white)):

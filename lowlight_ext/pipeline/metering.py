@@ -55,6 +55,9 @@ class Thumbnail:
         with np.errstate(over="ignore"):
             return (gathered[:-1] - black) / span, gathered[-1]
 
+    def is_grey_as_rgb(self) -> bool:
+        return all(len(each) == 4 and (each[:3] == each[0]).all() for each in self._colours)
+
     def unused_depth(self, white: float) -> float:
         """Return the factor by which 8- or 12-bit data falls short of 16 bits, or 1.
 

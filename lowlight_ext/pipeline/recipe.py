@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 _LARGEST_FILE = 2**24
 # The least and most that each number of a model's curve can be.
 _CURVE_LIMITS: dict[str, dict[str, Range]] = {
-    "photo": {"gain": (1, 1e6), "scale": (1, 1e6)},
+    "photo": {"gain": (1, 1e6), "scale": (1, 1e6), "grey": (0, 1)},
     "fluorescence": {"exponent": (0.01, 10), "toe": (1e-6, 1)},
 }
 

@@ -65,7 +65,7 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         # On a log scale easy and hard patches count alike, down to a floor.
         return {"log_error": torch.log1p(error / 0.002).mean()}
 
-    return [Stage("denoiser", model, loss, 70_000, one_cycle(8e-4))]
+    return [Stage("denoiser", model, loss, 44_000, one_cycle(8e-4))]
 
 
 def preview() -> NDArray[np.float32]:

@@ -36,6 +36,12 @@ def _scale_light(pixels: Tensor, factor: Tensor | float) -> Tensor:
     return from_light((to_light(pixels) * factor).clamp_max(1))
 
 
+def _tint(rng: np.random.Generator, weakest: float) -> Tensor:
+    """Return factors for red, green and blue light. Without them a network learns to fade tints."""
+    factors = torch.from_numpy(weakest ** rng.random((3, 1, 1))).float()
+    return factors / factors.max()
+
+
 def _lit_areas(rng: np.random.Generator, like: Tensor, share: float) -> Tensor:
     """Return masks that cover about `share`, with edges from sharp to soft."""
     field = F.interpolate(normal(rng, (len(like), 1, 4, 4)), like.shape[2:], mode="bicubic")
@@ -66,6 +72,9 @@ def _real_example(rng: np.random.Generator, patch: Tensor) -> Tensor:
         factor = max(log_uniform(rng, 0.5, 1.6), 1 / float(gain[0, 0, 0]))
         light = to_light(high)
         high, gain = from_light(factor * light / (1 + (factor - 1) * light)), gain * factor
+    if rng.random() < 0.15:
+        tint = _tint(rng, 0.3)
+        low, high = _scale_light(low, tint), _scale_light(high, tint)
     return torch.cat([low, high, gain])
 
 
@@ -75,6 +84,8 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Ten
         ends = torch.from_numpy(rng.random((1, 3, 1, 2)) * 0.3 + rng.random((1, 1, 1, 2)) - 0.2)
         scene = F.interpolate(ends.float(), scene.shape[1:], mode="bilinear", align_corners=True)
         scene = scene[0].clamp(0, 1).rot90(int(rng.integers(2)), (1, 2))
+    if rng.random() < 0.5:
+        scene = _scale_light(scene, _tint(rng, 0.05))
     gain = log_uniform(rng, 1.3, 600)
     dark = unexpose(scene ** rng.uniform(1, 1.5), gain)
     if rng.random() < 0.4:
@@ -84,7 +95,7 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Ten
     if rng.random() < 0.85:
         light = to_light(dark)
         grain = correlate(rng, normal(rng, dark.shape) + rng.random() * normal(rng, dark.shape[1:]))
-        deviation = log_uniform(rng, 0.002, 0.03) * gain**-0.2 * (light + 0.05 / gain).sqrt()
+        deviation = log_uniform(rng, 0.002, 0.1) * gain**-0.2 * (light + 0.05 / gain).sqrt()
         noisy = from_light((light + deviation * grain).clamp(0, 1))
     if rng.random() < 0.75:
         noisy = (noisy * 255).round() / 255
@@ -128,15 +139,16 @@ def stages(model: Photo, setting: Setting) -> list[Stage]:
         gain = gain[:, :, :1, :1]
         denoised, exponent = model(expose(low, gain), gain)
         result = ops.power_map(denoised, exponent)
-        # Tones are the exponent's job, so that denoising can be had without them.
+        # Tones are the exponent's job and its only one, so that denoising can be had without them.
         kept = expose(shrink(unexpose(denoised, gain), 16), gain) - expose(shrink(low, 16), gain)
         return {
             "l1": F.l1_loss(result, high),
             "ssim": 1 - ops.ssim(result, high),
-            "tones_kept": 0.1 * kept.abs().mean(),
+            "tones_kept": 0.4 * kept.abs().mean(),
+            "smooth_exponent": 0.2 * sum(exponent.diff(dim=axis).abs().mean() for axis in (2, 3)),
         }
 
     return [
         Stage("exposure", model.meter, meter_loss, 2000, one_cycle(3e-3)),
-        Stage("network", model.network, network_loss, 60_000, one_cycle(8e-4)),
+        Stage("network", model.network, network_loss, 38_000, one_cycle(8e-4)),
     ]

@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 
 from lowlight_ext.io.atomic import write_bytes
 from lowlight_ext.io.comparison import save_comparison
+from lowlight_ext.io.folders import image_files
 from lowlight_ext.models import ARCHITECTURES, Model, load_model
 from lowlight_ext.models.store import serialise
 from lowlight_ext.pipeline.api import enhance
@@ -96,6 +97,7 @@ def train(
     _check_arguments(model, steps, minutes, seed, schedule)
     target = Path(output)
     resume_from = checkpoint.checkpoint_path(target)
+    _refuse_inputs(target, [low, high, val_low, val_high])
     if target.is_dir() or (target.exists() and not overwrite and not resume_from.exists()):
         raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
     setting = Setting(low, high, seed, choose_device(device), paper=schedule == "paper")
@@ -166,6 +168,12 @@ def _check_arguments(
     schedules = ("cpu", "paper") if model in ("selfennet", "polynet") else ("cpu",)
     if schedule not in schedules:
         raise ValueError(f"schedule for {model} must be {' or '.join(schedules)}, not '{schedule}'")
+
+
+def _refuse_inputs(target: Path, collections: list[Images | None]) -> None:
+    folders = [Path(each) for each in collections if isinstance(each, str | os.PathLike)]
+    if target.exists() and any(target.samefile(f) for each in folders for f in image_files(each)):
+        raise ValueError(f"{target} is an input: choose another output")
 
 
 def _initial_model(

@@ -61,7 +61,7 @@ def test_a_spot_in_one_frame_leaves_distant_pixels_equal():
     stack = np.stack([micrograph((160, 160))] * 3)
     stack[1, 10:14, 10:14] = 900
     result = enhance(stack, channel_axis=None)[:, 90:, 90:]
-    assert np.array_equal(result[0], result[1])
+    assert largest_difference(result[0], result[1]) <= 1  # Of 65,535: the convolutions round.
     assert np.array_equal(result[0], result[2])
 
 

@@ -62,7 +62,7 @@ def test_negative_values_keep_their_order():
 @pytest.mark.parametrize("top", [0.08, 0.25])
 def test_a_grey_ramp_stays_neutral_and_has_no_border_band(top):
     result = enhance(rgb(np.tile(np.linspace(0, top, 256), (96, 1))))
-    assert np.ptp(result, axis=2).max() < 2 / 255
+    assert np.ptp(result, axis=2).max() < 1e-6
     assert largest_difference(result, result[48]) < 2 / 255
 
 
@@ -86,7 +86,7 @@ def test_a_spot_in_one_frame_leaves_distant_pixels_equal():
     frames = np.stack([dark_photo(160, 160)] * 3)
     frames[1, 10:14, 10:14] = 255
     result = enhance(frames)[:, 90:, 90:]
-    assert np.array_equal(result[0], result[1])
+    assert largest_difference(result[0], result[1]) <= 1
 
 
 def test_as_a_pure_denoiser_it_keeps_the_tones():

@@ -42,6 +42,30 @@ LOWLIGHT_INLINE V unexpose(V light, float gain) {
   return 2 * light / (b + S::sqrt(b * b + 4 * kHighlightShare * (gain - 1) * light));
 }
 
+// One colour of a block.
+typedef float Square __attribute__((vector_size(16), aligned(4), may_alias));
+
+LOWLIGHT_INLINE Square mean(Square x) {
+  x += Square{x[1], x[0], x[3], x[2]};
+  return (x + Square{x[2], x[3], x[0], x[1]}) * 0.25f;
+}
+
+LOWLIGHT_INLINE void without_pattern(const float* changes, const float* block, float* limited) {
+  Square spread{};
+  LOWLIGHT_UNROLL
+  for (int c = 0; c < 3; ++c) {
+    const Square values = reinterpret_cast<const Square*>(block)[c], detail = values - mean(values);
+    spread += detail > -detail ? detail : -detail;
+  }
+  const Square most = 2 * mean(spread);
+  LOWLIGHT_UNROLL
+  for (int c = 0; c < 3; ++c) {
+    const Square change = reinterpret_cast<const Square*>(changes)[c], common = mean(change);
+    const Square detail = change - common < most ? change - common : most;
+    reinterpret_cast<Square*>(limited)[c] = common + (detail > -most ? detail : -most);
+  }
+}
+
 // Calls `body(T{}, white)` for the type of the samples.
 template <class Body>
 void with_sample_type(Sample sample, Body body) {
@@ -104,12 +128,14 @@ void photo_output(const PhotoOutput& op) {
       const int64_t n = index / pixels.height, y = index % pixels.height, row = op.top + y;
       float *values = rows[0], *changes = rows[1], *exponents = rows[2];
       for (int64_t x = first, i = 0; x <= last; ++x, i += 6) {
-        const float* block = op.blocks.at(n, row / 2, x) + row % 2 * 2;
+        const float* block = op.blocks.at(n, row / 2, x);
         const float* advice = op.advice.at(n, row / 2, x);
+        float change[kBlockSamples];
+        without_pattern(advice, block, change);
         LOWLIGHT_UNROLL
         for (int k = 0; k < 6; ++k) {
-          values[i + k] = block[k % 3 * 4 + k / 3];
-          changes[i + k] = advice[k % 3 * 4 + k / 3 + row % 2 * 2];
+          values[i + k] = block[k % 3 * 4 + k / 3 + row % 2 * 2];
+          changes[i + k] = change[k % 3 * 4 + k / 3 + row % 2 * 2];
           exponents[i + k] = advice[kBlockSamples + k % 3];
         }
       }

@@ -1,0 +1,52 @@
+"""The manifest, the samples, the writer and the Train widget."""
+
+import subprocess
+import sys
+from xml.etree import ElementTree as ET
+
+import numpy as np
+import pytest
+import tifffile
+from gui import press_run, wait_until
+from scenes import cells, micrograph
+
+from lowlight_ext import enhance, read_record
+
+
+@pytest.mark.usefixtures("window")
+def test_the_manifest_is_valid():
+    command = [sys.executable, "-c", "from npe2.cli import main; main()", "validate", "--imports"]
+    assert "valid!" in subprocess.check_output([*command, "lowlight-ext"], text=True)
+
+
+@pytest.mark.parametrize(("sample", "axes"), [("micrograph", "ZYX"), ("photo", "YXS")])
+def test_a_sample_is_enhanced_and_saved_with_its_record(viewer, widget, tmp_path, sample, axes):
+    viewer.open_sample("lowlight-ext", sample)
+    result, path = press_run(widget), tmp_path / "result.ome.tif"
+    assert result.save(str(path), plugin="lowlight-ext") == [str(path)]
+    assert read_record(path) == result.metadata["lowlight-ext"]
+    with tifffile.TiffFile(path) as file:
+        assert file.series[0].axes == axes
+        assert np.array_equal(file.asarray(), result.data)
+        pixels = ET.fromstring(file.ome_metadata).find(".//{*}Pixels")
+    if sample == "micrograph":
+        assert (pixels.get("PhysicalSizeX"), pixels.get("PhysicalSizeXUnit")) == ("0.25", "µm")
+
+
+def test_training_on_a_layer_stops_and_offers_its_weights(viewer, widget, trainer):
+    clean = viewer.add_image(cells((3, 96, 96)))
+    wait_until(lambda: clean in trainer.high.source.choices)
+    trainer.high.source.value, trainer.minutes.value = clean, 2
+    trainer.run.native.click()
+    wait_until(trainer.plot.isVisible)
+    trainer.stop.native.click()
+    wait_until(lambda: widget.controls.model.value == str(trainer.output.value))
+    viewer.layers.clear()
+    viewer.add_image(micrograph())
+    assert np.array_equal(press_run(widget).data, enhance(micrograph(), model=trainer.output.value))
+
+
+def test_training_without_images_says_so(trainer):
+    trainer.model.value = "photo"
+    press_run(trainer)
+    assert "needs `low` images" in trainer.status.text()

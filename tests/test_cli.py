@@ -1,0 +1,114 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scenes import MODELS, dark_photo, micrograph, psnr, well_lit
+
+from lowlight_ext import Recipe, enhance
+from lowlight_ext.cli import main
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("cells.tif", micrograph())
+    for folder, image in (("low", dark_photo()), ("high", well_lit())):
+        (tmp_path / folder).mkdir()
+        for name in ("a.png", "=1+1.png"):
+            Image.fromarray(image).save(tmp_path / folder / name)
+
+
+def run(command):
+    return main(command.split())
+
+
+def test_help_and_imports_load_nothing_heavy():
+    script = """
+import contextlib, sys, lowlight_ext.cli, napari_lowlight
+with contextlib.suppress(SystemExit):
+    lowlight_ext.cli.main(["--help"])
+sys.exit(" ".join({"torch", "numpy", "napari", "qtpy"} & set(sys.modules)) or 0)
+"""
+    assert b"enhance" in subprocess.check_output([sys.executable, "-c", script])
+
+
+def test_demo_writes_a_new_picture_each_time():
+    assert (run("demo"), run("demo")) == (0, 0)
+    before, after = np.hsplit(np.array(Image.open("lowlight-demo-2.png")), 2)
+    assert after.mean() > 2 * before.mean()
+
+
+def test_info_names_every_model(capsys):
+    assert run("info") == 0
+    assert {*MODELS, "CUDA", "instruction"} <= set(capsys.readouterr().out.split())
+
+
+def test_options_reach_enhance():
+    options = "--strength 2 --no-denoise --in-range 90 200 --dtype uint8 --tile-size 64"
+    assert run(f"enhance cells.tif -o out.tif {options} --device cpu --channel-axis none") == 0
+    expected = enhance(micrograph(), strength=2, denoise=False, in_range=(90, 200), dtype="uint8")
+    assert np.array_equal(tifffile.imread("out.tif"), expected)
+
+
+def test_analyze_then_enhance(capsys):
+    tifffile.imwrite("dim.tif", micrograph(photons=20))
+    assert run("enhance cells.tif dim.tif -o own") == 0
+    assert "adjusted on its own" in capsys.readouterr().err
+    assert run("analyze cells.tif dim.tif -o recipe.json --strength 0.5") == 0
+    assert run("enhance cells.tif dim.tif -o shared --recipe recipe.json") == 0
+    assert not capsys.readouterr().err
+    expected = enhance(micrograph(photons=20), recipe=Recipe.load("recipe.json"))
+    assert np.array_equal(tifffile.imread("shared/dim.tif"), expected)
+
+
+def test_evaluate_writes_a_table_csv_and_json(tmp_path, capsys):
+    assert run("evaluate --low low --high high --model selfennet --csv s.csv --json s.json") == 0
+    expected = psnr(enhance(dark_photo(), model="selfennet"), well_lit(), 255)
+    assert f"{expected:.3f}" in capsys.readouterr().out
+    assert json.loads((tmp_path / "s.json").read_text())["mean"]["psnr"] == pytest.approx(expected)
+    rows = list(csv.DictReader((tmp_path / "s.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["file"] for row in rows] == ["'=1+1.png", "a.png"]
+    assert float(rows[1]["psnr"]) == pytest.approx(expected)
+
+
+def test_trained_weights_work_at_once():
+    assert run("train polynet --low low --high high -o w --steps 2 --branches 2 --degree 2") == 0
+    assert run("enhance low/a.png -o out.png --model w") == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("enhance missing.png -o out.png", "missing.png does not exist"),
+        ("enhance cells.tif -o out.tif --model best", "unknown model 'best'"),
+        ("enhance cells.tif -o out.tif --model cells.tif", "not a usable weights file"),
+        ("enhance cells.tif -o out.tif --recipe cells.tif", "not a usable recipe"),
+        ("enhance cells.tif -o out.tif --in-range 9 1", "black below white"),
+        ("enhance cells.tif -o out.tif --axes CYX", "--axes CYX does not fit"),
+        ("enhance cells.tif -o cells.tif --overwrite", "would change the input"),
+        ("analyze cells.tif -o cells.tif --overwrite", "is an input"),
+        ("analyze cells.tif low -o r.json", "same channels"),
+        ("demo -o cells.tif", "--overwrite"),
+        ("demo -o out.xyz", "xyz"),
+        ("evaluate --low low --high .", "no partner"),
+        ("evaluate --low low --csv low/a.png --overwrite", "is an input"),
+        ("evaluate --low low --niqe cells.tif", "not a NIQE model"),
+        ("train photo --low low -o w", "needs `high`"),
+        ("train polynet --low low --high high -o low/a.png --overwrite", "is an input"),
+    ],
+)
+def test_an_error_is_one_message_and_changes_nothing(tmp_path, capsys, command, cause):
+    def contents():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    before = contents()
+    assert run(command) == 1
+    error = capsys.readouterr().err
+    assert error.startswith("lowlight: error: ")
+    assert cause in error
+    assert contents() == before

@@ -1,0 +1,159 @@
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from PIL import Image
+from scenes import MODELS, dark_photo, image_for, well_lit
+
+from lowlight_ext import enhance, train
+from lowlight_ext.models import load_model
+from lowlight_ext.training import patches, run
+from lowlight_ext.training.sources import Examples
+from lowlight_ext.training.stage import Setting
+
+LOW, HIGH = [dark_photo(), dark_photo(70, 90) // 2], [well_lit(), well_lit(70, 90)]
+every_model = pytest.mark.parametrize("model", MODELS)
+
+
+def images(model, low=LOW, high=HIGH):
+    return {"low": None if model == "fluorescence" else low, "high": high}
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """Pairs of mixed sizes, depths, colours and suffixes, among stray files."""
+    for role, (first, second) in (("low", LOW), ("high", HIGH)):
+        folder = tmp_path / role
+        folder.mkdir()
+        Image.fromarray(first).save(folder / ("a.PNG" if role == "low" else "a.jpg"))
+        tifffile.imwrite(folder / "é b.tif", second[..., 1] * np.uint16(257))
+        Image.fromarray(second[:5, :9]).save(folder / "tiny.png")
+        (folder / ".DS_Store").write_bytes(b"\0")
+        (folder / "Thumbs.db").write_bytes(b"\0")
+    return {"low": tmp_path / "low", "high": tmp_path / "high"}
+
+
+@pytest.mark.parametrize(
+    ("model", "stage", "falling"),
+    [
+        ("photo", 0, ["exposure"]),
+        ("photo", 1, ["l1", "ssim"]),
+        ("fluorescence", 0, ["log_error"]),
+        ("polynet", 0, ["ssim"]),
+        ("selfennet", 0, ["self_supervision", "enhanced", "well_lit"]),
+        ("selfennet", 1, ["gradient", "fidelity", "untouched"]),
+    ],
+)
+def test_each_loss_can_be_driven_down(model, stage, falling):
+    setting = Setting(**images(model), seed=0, device=torch.device("cpu"), paper=False)
+    for name in falling:
+        network = run.ARCHITECTURES[model]()
+        own = run._STAGES[model](network, setting)[stage]
+        optimiser, losses = torch.optim.Adam(own.module.parameters(), 2e-4), []
+        for _ in range(5):
+            optimiser.zero_grad()
+            loss = own.loss(0, np.random.default_rng(0))[name]
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.item())
+        assert losses[-1] < losses[0], name
+
+
+def test_a_short_run_learns(tmp_path, monkeypatch):
+    monkeypatch.setattr("lowlight_ext.training.loop._VALIDATION_BATCHES", 1)
+    history = []
+
+    def watch(_, reports):
+        history[:] = reports
+
+    options = {"val_low": LOW, "val_high": HIGH, "branches": 1, "watch": watch}
+    train("polynet", low=LOW, high=HIGH, output=tmp_path / "w", steps=30, **options)
+    validation = [report.validation for report in history if report.validation]
+    assert validation[-1] < 0.9 * validation[0]
+
+
+@every_model
+def test_fine_tuning_on_ordinary_folders(model, folders, tmp_path):
+    output = tmp_path / "new" / "w.safetensors"
+    train(model, **images(model, **folders), output=output, steps=3, init=model)
+    names = sorted(path.name for path in output.parent.iterdir())
+    assert names == ["w-loss.png", "w-preview.png", "w.safetensors"]
+    assert load_model(output).digest != load_model(model).digest
+    tuned, shipped = (enhance(image_for(model), model=each) for each in (output, model))
+    assert tuned.mean() == pytest.approx(shipped.mean(), rel=0.3)
+    assert str(tmp_path).encode() not in output.read_bytes()
+
+
+@every_model
+def test_a_killed_run_resumes_to_the_same_weights(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    options, shares = images(model) | {"steps": 6, "seed": 3}, []
+
+    def die(share, _):
+        if share > 0.7:
+            raise KeyboardInterrupt
+
+    train(model, output=tmp_path / "whole", **options)
+    with pytest.raises(KeyboardInterrupt):
+        train(model, output=tmp_path / "cut", watch=die, **options)
+    assert not (tmp_path / "cut").exists()
+    with pytest.raises(ValueError, match="from another run"):
+        train(model, output=tmp_path / "cut", **options | {"seed": 4})
+    train(model, output=tmp_path / "cut", watch=lambda share, _: shares.append(share), **options)
+    assert min(shares) > 0.7
+    assert load_model(tmp_path / "cut").digest == load_model(tmp_path / "whole").digest
+
+
+@every_model
+@pytest.mark.parametrize("level", [0, 40])
+def test_black_and_grey_batches_stay_finite(model, level, tmp_path):
+    flat = [np.full((32, 32, 3), level, np.uint8)]
+    output = train(model, **images(model, flat, flat), output=tmp_path / "w", steps=3)
+    assert np.isfinite(enhance(image_for(model), model=output, dtype=float)).all()
+
+
+def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+
+    def spoil(*_):
+        monkeypatch.setattr("lowlight_ext.ops.ssim", lambda x, _: x.sum() * np.nan)
+
+    with pytest.raises(FloatingPointError, match="step 2"):
+        train("polynet", low=LOW, high=HIGH, output=tmp_path / "w", steps=5, watch=spoil)
+    assert enhance(dark_photo(), model=tmp_path / "w.checkpoint").mean() > 50
+
+
+def test_a_time_budget_and_a_stop_end_the_run(tmp_path):
+    for name, options in {"timed": {"minutes": 0.002}, "stop": {"watch": lambda *_: True}}.items():
+        output = train("polynet", low=LOW, high=HIGH, output=tmp_path / name, **options)
+        assert load_model(output).architecture == "polynet"
+
+
+def test_the_papers_schedule_computes_the_exponent_at_full_resolution(tmp_path):
+    options = {"output": tmp_path / "w", "schedule": "paper", "watch": lambda *_: True}
+    assert load_model(train("selfennet", low=LOW, high=HIGH, **options)).grid == 1
+
+
+def test_memory_does_not_grow_with_the_number_of_images():
+    pool = patches.Patches(Examples(("high", [well_lit(8, 8)] * 500)), [0])
+    for step in range(0, 3000, 10):
+        pool.draw(step, np.random.default_rng(step), 8, 8)
+    assert len(pool._pool) <= 64
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda low: (shutil.rmtree(low), low.mkdir()), "low holds no images"),
+        (lambda low: (low / "tiny.png").unlink(), "tiny.png has no partner"),
+        (lambda low: Image.new("L", (3, 3)).save(low / "tiny.png"), "tiny.png is 3×3"),
+        (lambda low: (low / "tiny.png").write_text("text"), "cannot read .*tiny.png"),
+    ],
+)
+def test_bad_folders_are_named_before_training(folders, tmp_path, spoil, cause):
+    spoil(folders["low"])
+    with pytest.raises(ValueError, match=cause):
+        train("polynet", **folders, output=tmp_path / "w")
+    assert not list(tmp_path.glob("w*"))
