@@ -211,7 +211,8 @@ class EnhanceWidget(QWidget):
 
     def _ask_for_stores(self, sources: list[Image]) -> list[Path | None] | None:
         """Return a Zarr store for each result that memory cannot hold, or None if declined."""
-        room, stores = _MEMORY_SHARE * psutil.virtual_memory().available, []
+        room = _MEMORY_SHARE * psutil.virtual_memory().available
+        stores: list[Path | None] = []
         for layer in sources:
             sides = layer.level_shapes[0].tolist()[-2 if self.scope.value else 0 :]
             samples = 4 if layer.rgb else 1

@@ -23,7 +23,7 @@ class Preview:
         # depend on.
         self._asked: tuple[Any, Any, Any] = (None, None, None)
         self._previewer: list[Any] = []
-        self._source: Image | None = None
+        self._source: Any = None
         self._data: Any = None
 
     @property

@@ -7,6 +7,7 @@ from typing import Any
 
 import napari
 import numpy as np
+from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit, FloatSpinBox, PushButton
 from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
@@ -27,7 +28,7 @@ class ImageChoice:
 
     def __init__(self, label: str, tooltip: str) -> None:
         self.source = parts.choice(label, tooltip, [_FOLDER])
-        self.folder = FileEdit(mode="d", label=" ", tooltip=tooltip)
+        self.folder = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label=" ", tooltip=tooltip)
 
     def refresh(self, viewer: napari.Viewer, *, enabled: bool) -> None:
         images = [(layer.name, layer) for layer in layers.images(viewer)]
@@ -63,7 +64,12 @@ class TrainWidget(QWidget):
         self.minutes = FloatSpinBox(
             label="Minutes", value=5, min=0.01, max=10_000, step=1, tooltip="How long to train"
         )
-        self.output = FileEdit(mode="w", label="Save as", value=_new_name(), tooltip="The weights")
+        self.output = FileEdit(
+            mode=FileDialogMode.OPTIONAL_FILE,
+            label="Save as",
+            value=_new_name(),
+            tooltip="The weights",
+        )
         self.run = PushButton(text="Train", tooltip="Start, or go on with a run that was stopped")
         self.stop = PushButton(
             text="Stop", tooltip="Stop, and keep the best weights", visible=False
@@ -110,7 +116,8 @@ class TrainWidget(QWidget):
             return
         roles = ("low", "high", "val_low", "val_high")
         chosen = {role: getattr(self, role).value(self.viewer) for role in roles}
-        options = {"minutes": self.minutes.value, "init": model if self.fine_tune.value else None}
+        options: dict[str, Any] = {"minutes": self.minutes.value}
+        options["init"] = model if self.fine_tune.value else None
 
         def work(task: Task[Path]) -> Path:
             load_library()
@@ -120,7 +127,7 @@ class TrainWidget(QWidget):
                 task.progress, task.detail = done, list(history)
                 return task.cancelled
 
-            images = {role: _images(value) for role, value in chosen.items()}
+            images: dict[str, Any] = {role: _images(value) for role, value in chosen.items()}
             return train(model, output=output, progress=False, watch=watch, **images | options)
 
         self._task = Task(work)

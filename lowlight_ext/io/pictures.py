@@ -49,7 +49,7 @@ def read(path: Path) -> Document:
         steps={axis: Step(1 / float(n), "in") for axis, n in zip("XY", dpi, strict=False) if n > 0},
         profile=profile,
         exif=kept_exif,
-        record=json.loads(text) if str(text).startswith('{"format_version"') else None,
+        record=json.loads(str(text)) if str(text).startswith('{"format_version"') else None,
     )
     return Document("picture", [series])
 

@@ -107,7 +107,7 @@ def _pixels(
     if stored.dataoffset is not None and not stored.is_multifile:
         if stored.dataoffset + stored.nbytes > file.filehandle.size:
             raise ValueError(f"it is cut short, or too small for the shape {shape} that it claims")
-        return mapped(path, stored.dataoffset, shape, dtype.newbyteorder(file.byteorder)), None  # type: ignore[arg-type]
+        return mapped(path, stored.dataoffset, shape, dtype.newbyteorder(file.byteorder)), None
     if stored.nbytes <= _SMALL_BYTES:
         decoded = functools.cache(stored.asarray)
         return OnDemand(shape, dtype, lambda index: decoded()[index]), None

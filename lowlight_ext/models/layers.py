@@ -82,7 +82,7 @@ class Conv(nn.Module):
     def start_quiet(self) -> None:
         """Shrink the initial weights, so that the network starts close to doing nothing."""
         with torch.no_grad():
-            self.weight *= 0.05
+            self.weight.mul_(0.05)
 
 
 def join(first: Tensor, second: Tensor) -> Tensor:

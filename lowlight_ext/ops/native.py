@@ -5,9 +5,11 @@ import warnings
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from lowlight_ext import _native as core
+
+__all__ = ["call", "core", "cuda_problem", "has_kernels"]
 
 core.borrow_threads(torch._C.__file__)
 

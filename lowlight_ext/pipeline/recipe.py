@@ -119,7 +119,9 @@ class Recipe:
                 raise ValueError(f"format {record['format_version']} needs a newer lowlight-ext")
             recipe = cls(
                 Options.checked(**record["options"]),
-                *(str(record[key]) for key in ("architecture", "model_hash", "input_dtype")),
+                str(record["architecture"]),
+                str(record["model_hash"]),
+                str(record["input_dtype"]),
                 bool(record["colour"]),
                 tuple((float(black), float(white)) for black, white in record["ranges"]),
                 tuple(float(noise) for noise in record["noise"]),

@@ -50,7 +50,9 @@ class Renderer:
             and self._spans(window.dtype)
         ):
             # torch has no read-only tensors and no negative strides.
-            pixels = torch.from_numpy(np.require(window.transpose(0, 2, 3, 1), requirements="CWA"))
+            pixels = torch.from_numpy(
+                np.require(window.transpose(0, 2, 3, 1), requirements=["C", "W", "A"])
+            )
             restored = self.model.restore(
                 pixels.permute(0, 3, 1, 2), core, self.curve, survey, denoise=denoise
             )

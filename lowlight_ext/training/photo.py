@@ -141,11 +141,12 @@ def stages(model: Photo, setting: Setting) -> list[Stage]:
         result = ops.power_map(denoised, exponent)
         # Tones are the exponent's job and its only one, so that denoising can be had without them.
         kept = expose(shrink(unexpose(denoised, gain), 16), gain) - expose(shrink(low, 16), gain)
+        down, across = (exponent.diff(dim=axis).abs().mean() for axis in (2, 3))
         return {
             "l1": F.l1_loss(result, high),
             "ssim": 1 - ops.ssim(result, high),
             "tones_kept": 0.4 * kept.abs().mean(),
-            "smooth_exponent": 0.2 * sum(exponent.diff(dim=axis).abs().mean() for axis in (2, 3)),
+            "smooth_exponent": 0.2 * (down + across),
         }
 
     return [

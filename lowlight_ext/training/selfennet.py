@@ -84,8 +84,12 @@ def denoiser_losses(
         "fidelity": mse_loss(denoised * scale, dark * scale),
         "untouched": mse_loss(untouched, well_lit),
         # Darkening shadows is a cheap way to lower the gradient loss, which this closes.
-        "level": mse_loss(*(ops.power_map(shrink(x, 4), 0.5, eps=2e-3) for x in (denoised, dark))),
+        "level": mse_loss(_shadow_levels(denoised), _shadow_levels(dark)),
     }
+
+
+def _shadow_levels(images: Tensor) -> Tensor:
+    return ops.power_map(shrink(images, 4), 0.5, eps=2e-3)
 
 
 def stages(model: SelfEnNet, setting: Setting, schedule: Schedule | None = None) -> list[Stage]:

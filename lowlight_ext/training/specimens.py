@@ -112,7 +112,7 @@ _STRUCTURES: list[Callable[[np.random.Generator], Field]] = [
 
 def specimen(rng: np.random.Generator) -> Field:
     """Return a few kinds of structure, as a microscope's optics show them, from 0 to 1."""
-    image = np.zeros((_SIDE, _SIDE))
+    image: Field = np.zeros((_SIDE, _SIDE))
     for _ in range(rng.integers(1, 4)):
         structure = _STRUCTURES[rng.integers(len(_STRUCTURES))](rng)
         image += log_uniform(rng, 0.15, 1) * structure / (np.sqrt(np.mean(structure**2)) + 1e-6)

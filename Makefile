@@ -1,0 +1,67 @@
+PYTHON ?= python3
+STRICT ?= OFF
+BIN := $(CURDIR)/.venv/bin
+NATIVE := CMakeLists.txt $(shell find csrc tests/cuda_emulation -type f)
+
+.PHONY: demo test lint asan benchmark quality gpu-check package-check
+
+demo: .venv/built
+	$(BIN)/lowlight demo
+
+test: .venv/built .venv/dev
+	$(BIN)/pytest
+
+lint: .venv/built .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp %.inc %.cu %.cuh,$(NATIVE))
+
+benchmark: .venv/built .venv/dev .venv/benchmark
+	for name in ops end_to_end streaming plugin; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+quality: .venv/built .venv/benchmark
+	$(BIN)/python benchmarks/quality.py
+
+package-check: .venv/built
+	PATH="$(BIN):$$PATH" bash tests/check_packages.sh
+
+# Python is not built with the sanitizer, so its runtime has to be loaded first.
+asan: .venv/built .venv/dev
+	PATH="$(BIN):$$PATH" pip install --no-deps --no-build-isolation --upgrade -t build/asan/site . \
+		-Cbuild-dir=build/asan/cmake -Ccmake.define.LOWLIGHT_ASAN=ON \
+		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_CUDA=OFF
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0 \
+		PYTHONPATH="build/asan/site:$$(echo .venv/lib/*/site-packages)" $(BIN)/python -SP -m pytest \
+		tests/ops/test_bad_input.py tests/ops/test_values.py tests/ops/test_inference.py
+
+# Uses the Python and torch that are already installed, and no network.
+gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site:$(PYTHONPATH)
+gpu-check:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no GPU found')"
+	CUDAARCHS=native $(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade \
+		-t build/gpu/site . -Cbuild-dir=build/gpu/cmake
+	$(PYTHON) -P -m pytest -k gpu tests/ops tests/pipeline/test_contract.py
+	for tool in memcheck racecheck synccheck; do \
+		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name kns=lowlight $(PYTHON) -P -m pytest -q tests/ops/test_values.py \
+			-k "gpu and (test_odd_sizes or test_every_way or channels_last)" || exit; \
+	done
+	$(PYTHON) benchmarks/ops.py --device cuda
+	$(PYTHON) benchmarks/end_to_end.py --device cuda
+
+.venv/tools: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --group build
+	touch $@
+
+.venv/built: .venv/tools $(NATIVE)
+	PATH="$(BIN):$$PATH" pip install --no-build-isolation -e . -Cbuild-dir=build/dev \
+		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_STRICT=$(STRICT)
+	touch $@
+
+.venv/dev .venv/benchmark: .venv/tools
+	$(BIN)/pip install --quiet --group $(@F)
+	touch $@

@@ -1,0 +1,97 @@
+"""`enhance` against the same weights in other runtimes, the paper's network and CLAHE."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+import numpy as np
+import runtimes
+import torch
+from common import duration, hardware, in_turn, publish, table
+from numpy.typing import NDArray
+from skimage.exposure import equalize_adapthist
+
+from lowlight_ext import analyze, enhance, samples
+from lowlight_ext.models import ARCHITECTURES, SelfEnNet, load_model
+
+SIZES = {
+    "600×400": (1, 400, 600),
+    "1080p": (1, 1080, 1920),
+    "24 MP": (1, 4000, 6000),
+    "100×512×512": (100, 512, 512),
+}
+RUNTIMES = ["Eager", "ONNX Runtime", "OpenVINO"]
+
+
+def planes_for(name: str, size: tuple[int, ...]) -> NDArray[np.uint8]:
+    grey = name == "fluorescence"
+    plane = samples.dim_micrograph()[5, ..., None].astype(np.uint8) if grey else samples.dim_photo()
+    widths = [(0, max(wanted - has, 0)) for wanted, has in zip(size[1:], plane.shape, strict=False)]
+    padded = np.pad(plane, [*widths, (0, 0)], mode="symmetric")[: size[1], : size[2]]
+    return np.stack([padded] * size[0])
+
+
+def clahe(planes: NDArray[np.uint8]) -> None:
+    for plane in planes:
+        equalize_adapthist(plane.squeeze())
+
+
+def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
+    """Return the seconds of each contender, and our largest difference from eager PyTorch."""
+    planes, model = planes_for(name, SIZES[label]), load_model(name)
+    image, small = planes.squeeze(), label == "600×400"
+    recipe = analyze(image, model=name, device=device)
+    window = planes[0, *(runtimes.windows(size, model)[0] for size in planes.shape[1:3])].copy()
+    others = runtimes.runners(runtimes.Whole(model, recipe), window, device)
+    ours = enhance(window.squeeze(), recipe=recipe, device=device)
+    difference = int(abs(ours.astype(int) - others["Eager"](window).squeeze()).max())
+    calls: dict[str, Any] = {
+        "enhance": partial(enhance, image, model=name, device=device),
+        "recipe": partial(enhance, image, recipe=recipe, device=device),
+        **{other: partial(runtimes.tiled, run, planes, model) for other, run in others.items()},
+    }
+    if name in ("photo", "fluorescence"):
+        calls["CLAHE"] = partial(clahe, planes)
+    if small and name in ("photo", "selfennet"):
+        paper = runtimes.Whole(SelfEnNet(grid=1, published=True), recipe)
+        calls["paper"] = partial(runtimes.eager(paper, device), planes[0])
+    rounds = 5 if small else 3 if label == "1080p" and name in ("photo", "fluorescence") else 1
+    return in_turn(calls, rounds, repeats=2 if small else 1), difference
+
+
+def ceiling(device: str) -> float:
+    side = 2048 if device == "cpu" else 8192
+    matrix = torch.rand(side, side, device=device)
+    return 2 * side**3 / in_turn({"": lambda: matrix @ matrix}, 3, repeats=2)[""] / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
+    arguments = parser.parse_args()
+    device, rows, notes, differences = arguments.device, [], [], []
+    columns = ["enhance", "recipe", *RUNTIMES[: 3 if device == "cpu" else 1], "CLAHE"]
+    for label in arguments.sizes:
+        for name in ARCHITECTURES if SIZES[label][0] == 1 else ["fluorescence"]:
+            times, difference = measure(name, label, device)
+            lead = min(times[other] for other in RUNTIMES if other in times) / times["recipe"]
+            cells = [duration(times[column]) if column in times else "" for column in columns]
+            rows.append([label, f"`{name}`", *cells, f"{lead:.1f}×"])
+            if label == "600×400":
+                differences.append(difference)
+            if "paper" in times:
+                ratio = times["paper"] / times["enhance"]
+                notes.append(f"{ratio:.1f}× as long as `{name}` ({duration(times['paper'])})")
+    headers = ["Size", "Model", "`enhance`", "With a recipe", *columns[2:], "Lead on the fastest"]
+    summary = (
+        f"At 600×400 the paper's full-resolution SelfEnNet in eager PyTorch takes "
+        f"{' and '.join(notes)}. Our results differ from eager PyTorch's by at most "
+        f"{max(differences, default=0)}/255. A large matrix product runs at "
+        f"{ceiling(device):.0f} GFLOP/s."
+    )
+    publish("speed.md", f"enhance-{device}", table(headers, rows), summary, hardware(device))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""A model's weights without our kernels: in eager PyTorch, ONNX Runtime and OpenVINO."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lowlight_ext import Recipe, ops
+from lowlight_ext.models import Model
+from lowlight_ext.models.base import Restored
+from lowlight_ext.pipeline.tiles import even_spans
+
+Runner = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+class Whole(nn.Module):
+    """From H×W×C uint8 pixels to the same, with the analysis already done."""
+
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        super().__init__()
+        self.model, self.curve, self.limits = model, recipe.curves[0], recipe.ranges[0]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        black, white = self.limits
+        x = (pixels[None].permute(0, 3, 1, 2).float() - black) / (white - black)
+        plain = {"power_map": ops.reference.power_map, "polynomial": ops.reference.polynomial}
+        with patch.multiple(ops, **plain):
+            if self.model.channels == 1:
+                restored = Restored(self.model(x))  # Without the branch for hot pixels.
+            else:
+                core = (slice(0, x.shape[2]), slice(0, x.shape[3]))
+                restored = self.model.restore(x, core, self.curve, None, denoise=True)
+            toned = self.model.tone(restored, self.curve, 1)
+        return (toned[0].clamp(0, 1) * 255).round().permute(1, 2, 0).to(torch.uint8)
+
+
+def eager(graph: nn.Module, device: str) -> Runner:
+    graph.to(device)
+    return torch.no_grad()(lambda pixels: graph(torch.from_numpy(pixels).to(device)).cpu().numpy())
+
+
+def runners(graph: nn.Module, example: NDArray[Any], device: str) -> dict[str, Runner]:
+    """Each is built for the shape of `example`, in float32, and has run once."""
+    found = {"Eager": eager(graph.eval(), device)}
+    if device == "cpu":
+        import onnxruntime
+        import openvino
+
+        exported = torch.onnx.export(graph, (torch.from_numpy(example),), verbose=False)
+        content = exported.model_proto.SerializeToString()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session, core = onnxruntime.InferenceSession(content, options), openvino.Core()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        }
+        compiled = core.compile_model(core.read_model(content), "CPU", settings)
+        name = session.get_inputs()[0].name
+        found["ONNX Runtime"] = lambda pixels: session.run(None, {name: pixels})[0]
+        found["OpenVINO"] = lambda pixels: compiled(pixels)[0]
+    for run in found.values():
+        run(example)
+    return found
+
+
+def windows(size: int, model: Model) -> list[slice]:
+    """Return spans of one length that overlap by the halo, about as our own tiles do."""
+    spans = even_spans(size, model.tile_side, model.alignment)
+    halo = min(model.halo, 64)  # SelfEnNet's is wider only on its coarse grid.
+    length = min(spans[0].stop + halo * min(len(spans) - 1, 2), size)
+    starts = (min(max(span.start - halo, 0), size - length) for span in spans)
+    return [slice(start, start + length) for start in starts]
+
+
+def tiled(run: Runner, planes: NDArray[np.uint8], model: Model) -> NDArray[np.uint8]:
+    """Do the work for N×H×W×C pixels. Overlaps are overwritten, as only the time counts."""
+    result = np.empty_like(planes)
+    rows, columns = (windows(size, model) for size in planes.shape[1:3])
+    for index in itertools.product(range(len(planes)), rows, columns):
+        result[index] = run(np.ascontiguousarray(planes[index]))
+    return result
