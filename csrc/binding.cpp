@@ -10,6 +10,7 @@
 
 #include "core/ops.h"
 #include "cpu/dispatch.h"
+#include "cpu/pages.h"
 #include "cpu/parallel.h"
 #include "dlpack.h"
 #include "inference_binding.h"
@@ -112,6 +113,7 @@ PYBIND11_MODULE(LOWLIGHT_MODULE, module) {
   module.def("photo_input", &cpu::binding::photo_input);
   module.def("photo_output", &cpu::binding::photo_output);
 
+  module.def("prefer_huge_pages", &cpu::prefer_huge_pages);
   module.def("borrow_threads", &cpu::borrow_threads);
   module.def("instruction_sets", &cpu::instruction_sets);
   module.def("instruction_set", &cpu::instruction_set);

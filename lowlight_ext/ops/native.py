@@ -9,7 +9,9 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from lowlight_ext import _native as core
 
-__all__ = ["call", "core", "cuda_problem", "has_kernels"]
+__all__ = ["call", "core", "cuda_problem", "has_kernels", "ready"]
+
+_LARGE_BYTES = 2**23
 
 core.borrow_threads(torch._C.__file__)
 
@@ -28,6 +30,13 @@ def call(name: str, *arguments: Any) -> None:
     else:
         with torch.cuda.device(device):
             kernel(allocate, torch.cuda.current_stream().cuda_stream, *passed)
+
+
+def ready(output: torch.Tensor) -> torch.Tensor:
+    """Prepare a new, dense tensor for being filled."""
+    if output.nbytes >= _LARGE_BYTES and output.is_cpu:
+        core.prefer_huge_pages(output.data_ptr(), output.nbytes)
+    return output
 
 
 def cuda_problem(index: int) -> str:

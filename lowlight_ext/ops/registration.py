@@ -26,7 +26,7 @@ def define(name: str, parameters: str, *, scalar_result: bool) -> Callable[..., 
         return x.new_empty(()) if scalar_result else torch.empty_like(x)
 
     def run_forward(*arguments: Any) -> Tensor:
-        result = new_result(*arguments)
+        result = native.ready(new_result(*arguments))
         native.call(name, *arguments, result)
         return result
 
@@ -35,7 +35,7 @@ def define(name: str, parameters: str, *, scalar_result: bool) -> Callable[..., 
         return [torch.empty_like(tensor) for tensor, is_wanted in pairs if is_wanted]
 
     def run_backward(wanted: list[bool], *arguments: Any) -> list[Tensor]:
-        gradients = new_gradients(wanted, *arguments)
+        gradients = [native.ready(each) for each in new_gradients(wanted, *arguments)]
         native.call(backward_name, *arguments, *_spread(gradients, wanted))
         return gradients
 
