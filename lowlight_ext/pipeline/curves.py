@@ -12,7 +12,7 @@ _HAZE = 0.1  # What the typical background should not exceed.
 _STRUCTURE = 0.42  # What structure should reach on average.
 _BRIGHT = 0.65
 _FLATTEST = 0.4  # A lower exponent washes structure out.
-_DARK_MEDIAN = 0.33  # With a median above this, an image has no dark background.
+_DARK_MEDIAN = 0.3  # With a median above this, an image has no dark background.
 _EXPONENTS = np.linspace(1, 0.25, 151)
 _QUANTILES = np.linspace(0.005, 0.995, 100)
 
@@ -20,12 +20,13 @@ LINEAR = {"exponent": 1.0, "toe": 0.01}
 
 
 def choose_range(levels: Levels) -> Range:
-    # The darkest means are the background less the noise that they still hold, a quarter of it.
     # Dead pixels drag means down, but not the stretch.
-    darkest = max(_quantile(levels.means, 0.001), levels.stretch[0]) + 2.5 * levels.noise / 4
-    black = min(darkest, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
+    darkest = max(_quantile(levels.means, 0.001), levels.stretch[0])
+    # The darkest means are the background less the noise that they still hold, a quarter of it.
+    background = darkest + 2.5 * levels.noise / 4
+    black = min(background, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
     white = max(levels.brightest, black + _LEAST_SPAN * levels.noise)
-    if not _has_dark_background(levels, (black, white)):
+    if not _has_dark_background(levels, (darkest, white)):
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.
     uneven = (_quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)

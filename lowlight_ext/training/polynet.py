@@ -29,4 +29,4 @@ def stages(model: PolyNet, setting: Setting) -> list[Stage]:
 
     if setting.paper:
         return [Stage("polynomials", model, loss, _PAPER_STEPS, lambda _: 1e-4)]
-    return [Stage("polynomials", model, loss, 12_000, one_cycle(1e-3))]
+    return [Stage("polynomials", model, loss, 6000, one_cycle(1e-3))]

@@ -64,7 +64,9 @@ def test_real_micrographs_are_dark_behind_and_bright_in_front(data):
             stack, has_channels = file.asarray(), file.series[0].axes[0] == "C"
         for channel in stack if has_channels else [stack]:
             if "_em_" in path.name:
-                assert analyze(channel).curves[0]["exponent"] > 0.9
+                recipe = analyze(channel)
+                assert recipe.curves[0]["exponent"] == 1
+                assert recipe.ranges[0] == pytest.approx((0, 255), abs=6)
                 continue
             result = enhance(channel, dtype="float32")
             stretch = np.interp(channel, np.percentile(channel, [0.1, 99.9]), [0, 1])
