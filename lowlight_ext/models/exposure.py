@@ -24,6 +24,13 @@ def expose(pixels: Tensor, gain: Tensor | float) -> Tensor:
     return from_light(shoulder.lerp(light, HIGHLIGHT_SHARE))
 
 
+def gain_between(pixels: Tensor, exposed: Tensor) -> Tensor:
+    """Return the gain with which `expose` takes the first to the second."""
+    light = to_light(pixels)
+    shoulder = (to_light(exposed) - HIGHLIGHT_SHARE * light) / (1 - HIGHLIGHT_SHARE)
+    return shoulder * (1 - light) / (light * (1 - shoulder))
+
+
 def unexpose(pixels: Tensor, gain: Tensor | float) -> Tensor:
     """Undo `expose`, which in light is a quadratic equation."""
     light = to_light(pixels.clamp(0, 1))

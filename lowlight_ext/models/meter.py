@@ -5,12 +5,14 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lowlight_ext.models.exposure import expose, to_light
+from lowlight_ext.models.exposure import expose, gain_between, to_light
 
 LARGEST_GAIN = 4096.0
 THUMBNAIL_CELL = 8
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.9, 0.99)
 _WELL_LIT_LIGHT = 0.35
+_LAMP = 0.7  # What is this bright in a dark photo is a light, and not a lit surface.
+_HIGHLIGHT = 0.8
 
 
 def centre_weights(rows: Tensor, columns: Tensor) -> Tensor:
@@ -47,4 +49,9 @@ class Meter(nn.Module):
         """Return the gain for 3×P colours."""
         if not colours.any():
             return 1.0
-        return min(math.exp(max(float(self(colours[None], centre)), 0)), LARGEST_GAIN)
+        gain = min(math.exp(max(float(self(colours[None], centre)), 0)), LARGEST_GAIN)
+        # A lit subject against a night sky would burn. Sparing it may cost up to half the stops.
+        brightness = colours.amax(dim=0)
+        surfaces = brightness.where(brightness < _LAMP, 0).quantile(0.95)
+        sparing = float(gain_between(surfaces, surfaces.new_tensor(_HIGHLIGHT)))
+        return min(gain, max(sparing, gain**0.5))

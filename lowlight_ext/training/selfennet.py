@@ -17,6 +17,7 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 _ALPHA = 0.75  # The controlled transformation.
 _TYPICAL_DARK_MEAN = 0.05
+_BLACK_LEVEL = 0.35 / 255  # A power curve would turn even this much into a grey veil.
 _EXPONENT_WEIGHTS = {"self_supervision": 1.0, "enhanced": 0.01, "well_lit": 0.01}
 
 
@@ -42,7 +43,7 @@ CPU = Schedule(
         "level": 0.3,
     },
     gradient_eps=3e-3,
-    well_lit_power=1.5,
+    well_lit_power=1.65,
     exponent_batch=(6, 16),
     denoiser_batch=(4, 2, 40),
 )
@@ -84,7 +85,7 @@ def denoiser_losses(
         "fidelity": mse_loss(denoised * scale, dark * scale),
         "untouched": mse_loss(untouched, well_lit),
         # Darkening shadows is a cheap way to lower the gradient loss, which this closes.
-        "level": mse_loss(_shadow_levels(denoised), _shadow_levels(dark)),
+        "level": mse_loss(_shadow_levels(denoised), _shadow_levels(dark - _BLACK_LEVEL)),
     }
 
 
@@ -128,7 +129,7 @@ def stages(model: SelfEnNet, setting: Setting, schedule: Schedule | None = None)
     if setting.paper:
         steps, rate = (250_000, 250_000), lambda done: 1e-4 * 0.5 ** int(5 * done)
     else:
-        steps, rate = (2000, 5000), one_cycle(1e-3)
+        steps, rate = (1500, 4000), one_cycle(1e-3)
     return [
         Stage("exponent", model.exponent, exponent_loss, steps[0], rate),
         Stage("denoiser", model.denoiser, denoiser_loss, steps[1], rate),

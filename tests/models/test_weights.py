@@ -8,7 +8,7 @@ from scenes import MODELS, dark_photo
 
 from lowlight_ext import enhance
 from lowlight_ext.models import PolyNet, SelfEnNet, load_model, store
-from lowlight_ext.models.exposure import expose, unexpose
+from lowlight_ext.models.exposure import expose, gain_between, unexpose
 
 
 def test_the_papers_networks_have_their_published_sizes():
@@ -82,3 +82,4 @@ def test_exposure_is_monotone_keeps_black_and_white_and_can_be_undone(gain):
     assert (exposed.diff() > 0).all()
     assert exposed[[0, -1]].tolist() == pytest.approx([0, 1])
     torch.testing.assert_close(unexpose(exposed, gain), ramp)
+    assert gain_between(ramp[9], exposed[9]) == pytest.approx(gain)

@@ -75,6 +75,14 @@ def test_bright_patches_in_a_dark_scene_stay_distinct(level):
     assert first + 3 / 255 < second < 0.995
 
 
+def test_a_lit_subject_against_a_night_sky_is_not_burnt():
+    scene = np.full((200, 300, 3), 0.01)
+    scene[60:156, 90:218] = well_lit() / 255 * 0.65
+    subject = enhance(scene)[60:156, 90:218]
+    assert 1.3 * scene[60:156, 90:218].mean() < subject.mean()
+    assert np.median(subject.max(axis=2)) < 0.85
+
+
 def test_a_flat_dark_field_loses_its_noise_and_gains_no_structure():
     field = np.random.default_rng(0).normal(10, 2, (128, 128, 3)).round().astype(np.uint8)
     result, noisy = (enhance(field, denoise=flag, dtype=float) for flag in (True, False))
