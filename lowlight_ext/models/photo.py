@@ -49,6 +49,7 @@ class Photo(Model):
         gain, scale = curve["gain"], curve["scale"]
         if gain == 1:
             return Restored(crop(window, core) * scale)
+        window, core = _with_mirrored_rim(window, core)
         gains = window.new_full((len(window), 1, 1, 1), gain, dtype=torch.float32)
         if self.folds_integers(curve):
             cues = _cues(gains)[0].flatten().tolist()
@@ -90,6 +91,19 @@ class _Blocks(Restored):
     advice: Tensor
     core: Region
     denoise: bool
+
+
+def _with_mirrored_rim(window: Tensor, core: Region) -> tuple[Tensor, Region]:
+    """The convolutions repeat the border, which would make its noise look like structure."""
+    rim = UNet.ALIGNMENT
+    if min(window.shape[2:]) <= rim:
+        return window, core
+    if window.dtype == torch.uint16:  # torch cannot pad these.
+        padded = F.pad(window.view(torch.int16), [rim] * 4, mode="reflect").view(torch.uint16)
+    else:
+        padded = F.pad(window, [rim] * 4, mode="reflect")
+    rows, columns = (slice(span.start + rim, span.stop + rim) for span in core)
+    return padded, (rows, columns)
 
 
 def _without_pattern(changes: Tensor, blocks: Tensor) -> Tensor:

@@ -21,7 +21,8 @@ LINEAR = {"exponent": 1.0, "toe": 0.01}
 
 def choose_range(levels: Levels) -> Range:
     # Dead pixels drag means down, but not the stretch.
-    darkest = max(_quantile(levels.means, 0.001), levels.stretch[0])
+    dragged = min(np.searchsorted(levels.means, levels.stretch[0]), len(levels.means) // 50)
+    darkest = _quantile(levels.means[dragged:], 0.001)
     # The darkest means are the background less the noise that they still hold, a quarter of it.
     background = darkest + 2.5 * levels.noise / 4
     black = min(background, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)

@@ -75,6 +75,7 @@ class Gauge:
         lowest, highest = np.quantile(np.concatenate(self._pixels), [0.001, 0.999])
 
         patches = _without_hot_pixels(torch.from_numpy(np.stack([p for _, p in self._patches])))
+        patches = patches.clamp_min(2 * lowest - highest)  # Dead pixels.
         floor, top = patches.aminmax()
         if top > floor:
             restored = denoise(((patches - floor) / (top - floor)).float()[:, None])

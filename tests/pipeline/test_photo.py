@@ -98,8 +98,11 @@ def test_a_spot_in_one_frame_leaves_distant_pixels_equal():
 
 
 def test_as_a_pure_denoiser_it_keeps_the_tones():
-    clean, denoised = well_lit() / 10, enhance(dark_photo(), dtype=float, **PURE_DENOISER)
-    assert psnr(denoised, clean, 255) > psnr(dark_photo(), clean, 255)
+    clean = well_lit() / 10
+    noisy = np.random.default_rng(0).normal(clean, 2).clip(0).round().astype(np.uint8)
+    denoised = enhance(noisy, dtype=float, **PURE_DENOISER)
+    assert psnr(denoised, clean, 255) > psnr(noisy, clean, 255) + 2
+    assert denoised.mean(axis=(0, 1)) == pytest.approx(clean.mean(axis=(0, 1)), rel=0.03)
 
 
 def test_a_grey_photograph():
