@@ -82,16 +82,27 @@ inline void photo_input(const py::buffer& pixels, const py::buffer& blocks, floa
 
 inline void photo_output(const py::buffer& blocks, const py::buffer& advice,
                          const py::buffer& pixels, int top, int left, float change_weight,
-                         float exponent_weight, float gain, float new_gain, float scale) {
+                         float exponent_weight, float gain, float new_gain, float scale,
+                         std::array<float, 3> log2_balance) {
   const Images from = images("blocks", blocks, kRead), advised = images("advice", advice, kRead);
   const Images to = rgb_rows(pixels, kWrite, from.count);
   require(from.channels == kPhotoInputs, "blocks", "has the wrong shape");
   require_shape("advice", advised, {from.count, from.height, from.width, kPhotoOutputs});
   const bool inside = top + to.height <= 2 * from.height && left + to.width <= 2 * from.width;
   require(top >= 0 && left >= 0 && inside, "pixels", "must lie within the blocks");
+  const auto [red, green, blue] = log2_balance;
   const py::gil_scoped_release no_gil;
-  inference().photo_output(
-      {from, advised, to, top, left, change_weight, exponent_weight, gain, new_gain, scale});
+  inference().photo_output({from,
+                            advised,
+                            to,
+                            top,
+                            left,
+                            change_weight,
+                            exponent_weight,
+                            gain,
+                            new_gain,
+                            scale,
+                            {red, green, blue}});
 }
 
 }  // namespace lowlight::cpu::binding

@@ -51,6 +51,7 @@ struct PhotoOutput {
   int64_t top, left;
   float change_weight, exponent_weight;
   float gain, new_gain, scale;  // Exposed by the first, to be exposed by the second and scaled.
+  float log2_balance[3];        // Of a further exponent for each colour.
 };
 
 struct Inference {

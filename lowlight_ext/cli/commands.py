@@ -81,7 +81,7 @@ def info() -> None:
         f"CPU: {native.core.instruction_set()} instruction set, {torch.get_num_threads()} threads"
     )
     built = native.core.cuda_version
-    print(f"CUDA kernels: {f'built with nvcc {built}' if built else 'not built (no nvcc found)'}")
+    print(f"CUDA kernels: {f'built with nvcc {built}' if built else 'not built (they need nvcc)'}")
     for index in range(torch.cuda.device_count()):
         state = native.cuda_problem(index) or "the kernels run"
         print(f"  cuda:{index} {torch.cuda.get_device_name(index)}: {state}")

@@ -1,5 +1,6 @@
-"""One exposure for the whole photo, a local network for its noise, and a per-pixel exponent."""
+"""One exposure and colour balance for a photo, and a local network for its noise and tones."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext import ops
+from lowlight_ext.models.balance import Balance
 from lowlight_ext.models.base import Curve, Model, Region, Restored, crop
 from lowlight_ext.models.exposure import expose, unexpose
 from lowlight_ext.models.layers import pad_to_multiple
@@ -16,6 +18,7 @@ from lowlight_ext.models.unet import UNet
 from lowlight_ext.ops import inference
 
 Gain = TypeVar("Gain", Tensor, float)
+COLOURS = ("red", "green", "blue")
 
 
 class Photo(Model):
@@ -28,6 +31,7 @@ class Photo(Model):
         # In: a 2×2 block and two cues to the gain. Out: its changes and three log exponents.
         self.network = UNet(14, 15, equivariant=False)
         self.meter = Meter()
+        self.balance = Balance()
 
     def forward(self, exposed: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
         """Return denoised pixels and their exponents, for images exposed by N×1×1×1 gains."""
@@ -57,7 +61,8 @@ class Photo(Model):
             return _Blocks(blocks, advice=self.network(blocks), core=core, denoise=denoise)
         exposed = expose(window * scale, gain)
         denoised, exponent = self(exposed, gains)
-        parts = [denoised if denoise else exposed, exponent]
+        balance = exponent.new_tensor([curve[colour] for colour in COLOURS])[:, None, None]
+        parts = [denoised if denoise else exposed, exponent * balance]
         if curve["grey"]:
             # The network corrects colour casts, and would give a black-and-white photo one.
             neutral = (window == window[:, :1]).all(1, keepdim=True)
@@ -73,8 +78,9 @@ class Photo(Model):
         if isinstance(restored, _Blocks):
             weight = _weight_of_advice(gain)
             numbers = (weight * restored.denoise, weight * share, gain, new_gain, scale)
+            balance = [share * math.log2(curve[colour]) for colour in COLOURS]
             return inference.photo_output(
-                restored.pixels, restored.advice, restored.core, dtype, numbers
+                restored.pixels, restored.advice, restored.core, dtype, numbers, balance
             )
         pixels = restored.pixels
         if strength != 1:

@@ -84,10 +84,11 @@ def photo_output(
     region: tuple[slice, slice],
     dtype: torch.dtype,
     numbers: tuple[float, ...],
+    log2_balance: list[float],
 ) -> Tensor:
     """Return the finished pixels of `region`. `numbers` are those of PhotoOutput in csrc."""
     rows, columns = region
     pixels = empty((len(blocks), 3, rows.stop - rows.start, columns.stop - columns.start), dtype)
     buffers = buffer(blocks), buffer(advice), buffer(pixels)
-    core.photo_output(*buffers, rows.start, columns.start, *numbers)
+    core.photo_output(*buffers, rows.start, columns.start, *numbers, log2_balance)
     return pixels

@@ -1,4 +1,4 @@
-"""The analysis for colour models: their white, and the `photo` model's exposure."""
+"""The analysis for colour models: their white, and the `photo` model's exposure and balance."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,11 @@ import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.models import Photo
+from lowlight_ext.models.balance import colour_cast
+from lowlight_ext.models.exposure import expose
 from lowlight_ext.models.layers import shrink
 from lowlight_ext.models.meter import THUMBNAIL_CELL, centre_weights
+from lowlight_ext.models.photo import COLOURS
 from lowlight_ext.pipeline.options import Range
 from lowlight_ext.pipeline.ranges import black_and_span, fill_gaps, gaps
 from lowlight_ext.pipeline.sampling import Cell
@@ -79,10 +82,10 @@ def exposure(
     """Return the `photo` model's curve."""
     like = next(model.parameters())
     scaled = torch.from_numpy((colours * scale).clip(0, 1)).to(like).expand(3, -1)
-    return {
-        "gain": model.meter.choose_gain(scaled, torch.from_numpy(centre).to(like)),
-        "scale": scale,
-    }
+    gain = model.meter.choose_gain(scaled, torch.from_numpy(centre).to(like))
+    cast = colour_cast(expose(scaled, gain)) if gain > 1 else like.new_zeros(3)
+    balance = model.balance(cast[None], like.new_tensor([[gain]]))[0].tolist()
+    return {"gain": gain, "scale": scale, **dict(zip(COLOURS, balance, strict=True))}
 
 
 def _thin(columns: NDArray[Any], most: int) -> NDArray[Any]:

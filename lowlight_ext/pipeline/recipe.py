@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from lowlight_ext.models import ARCHITECTURES
+from lowlight_ext.models.photo import COLOURS
 from lowlight_ext.pipeline.options import Options, Range
 from lowlight_ext.version import __version__
 
@@ -17,7 +18,8 @@ FORMAT_VERSION = 1
 _LARGEST_FILE = 2**24
 # The least and most that each number of a model's curve can be.
 _CURVE_LIMITS: dict[str, dict[str, Range]] = {
-    "photo": {"gain": (1, 1e6), "scale": (1, 1e6), "grey": (0, 1)},
+    "photo": {"gain": (1, 1e6), "scale": (1, 1e6), "grey": (0, 1)}
+    | dict.fromkeys(COLOURS, (0.01, 100)),
     "fluorescence": {"exponent": (0.01, 10), "toe": (1e-6, 1)},
 }
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext import ops
 from lowlight_ext.models import Photo
+from lowlight_ext.models.balance import colour_cast
 from lowlight_ext.models.exposure import expose, from_light, to_light, unexpose
 from lowlight_ext.models.layers import shrink
 from lowlight_ext.models.meter import LARGEST_GAIN, THUMBNAIL_CELL, centre_weights
@@ -67,7 +68,7 @@ def _meter_examples(rng: np.random.Generator, pairs: Tensor) -> tuple[Tensor, Te
 
 def _real_example(rng: np.random.Generator, patch: Tensor) -> Tensor:
     """Vary the exposure that is asked for, as the meter's is not the photographer's."""
-    low, high, gain = patch.split(3)
+    low, high, cast, gain = patch.split(3)
     if rng.random() < 0.5:
         factor = max(log_uniform(rng, 0.5, 1.6), 1 / float(gain[0, 0, 0]))
         light = to_light(high)
@@ -75,7 +76,7 @@ def _real_example(rng: np.random.Generator, patch: Tensor) -> Tensor:
     if rng.random() < 0.15:
         tint = _tint(rng, 0.3)
         low, high = _scale_light(low, tint), _scale_light(high, tint)
-    return torch.cat([low, high, gain])
+    return torch.cat([low, high, cast, gain])
 
 
 def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Tensor:
@@ -99,7 +100,8 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Ten
         noisy = from_light((light + deviation * grain).clamp(0, 1))
     if rng.random() < 0.75:
         noisy = (noisy * 255).round() / 255
-    return torch.cat([noisy, expose(dark, gain), torch.full_like(dark[:1], gain)])
+    no_cast = torch.zeros_like(dark)
+    return torch.cat([noisy, expose(dark, gain), no_cast, torch.full_like(dark[:1], gain)])
 
 
 def _sometimes_grey(rng: np.random.Generator, example: Tensor) -> Tensor:
@@ -108,14 +110,19 @@ def _sometimes_grey(rng: np.random.Generator, example: Tensor) -> Tensor:
     return torch.cat([part.mean(0).expand_as(part) for part in example.split(3)])
 
 
-def stages(model: Photo, setting: Setting) -> list[Stage]:
-    def with_gain(pair: Tensor) -> Tensor:
-        gain = matching_gain(*shrink(pair, THUMBNAIL_CELL)[None].split(3, dim=1))
-        return torch.cat([pair, gain[0].expand_as(pair[:1])])
+def _with_cast_and_gain(pair: Tensor) -> Tensor:
+    """Add what is known of the whole photo as constant channels, so that patches carry it."""
+    low, high = shrink(pair, THUMBNAIL_CELL)[None].split(3, dim=1)
+    gain = matching_gain(low, high)
+    cast = colour_cast(expose(low, gain).flatten(2))
+    known = torch.cat([cast.flatten(), gain.flatten()])[:, None, None]
+    return torch.cat([pair, known.expand(-1, *pair.shape[1:])])
 
+
+def stages(model: Photo, setting: Setting) -> list[Stage]:
     pairs = Examples(setting.needs("low"), setting.needs("high"))
     thumbnails = Patches(pairs, [setting.seed, 0], lambda pair: shrink(pair, THUMBNAIL_CELL))
-    patches = Patches(pairs, [setting.seed, 1], with_gain)
+    patches = Patches(pairs, [setting.seed, 1], _with_cast_and_gain)
 
     places = (torch.arange(_THUMBNAIL_SIDE) + 0.5) / _THUMBNAIL_SIDE
     centre = centre_weights(places, places).flatten().to(setting.device)
@@ -135,15 +142,17 @@ def stages(model: Photo, setting: Setting) -> list[Stage]:
         examples = [_real_example(rng, patch) for patch in drawn[:_REAL]]
         examples += [_made_example(rng, patch[3:6], drawn[0, 3:6]) for patch in drawn[_REAL:]]
         batch = torch.stack([_sometimes_grey(rng, example) for example in examples])
-        low, high, gain = batch.to(setting.device).split(3, dim=1)
+        low, high, cast, gain = batch.to(setting.device).split(3, dim=1)
         gain = gain[:, :, :1, :1]
         denoised, exponent = model(expose(low, gain), gain)
-        result = ops.power_map(denoised, exponent)
+        balance = model.balance(cast[:, :, 0, 0], gain[:, :, 0, 0])[:, :, None, None]
+        result = ops.power_map(denoised, exponent * balance)
         # Tones are the exponent's job and its only one, so that denoising can be had without them.
         kept = expose(shrink(unexpose(denoised, gain), 16), gain) - expose(shrink(low, 16), gain)
         down, across = (exponent.diff(dim=axis).abs().mean() for axis in (2, 3))
         return {
             "l1": F.l1_loss(result, high),
+            "rms": 3 * ((result - high).square().mean((1, 2, 3)) + 1e-5).sqrt().mean(),
             "ssim": 1 - ops.ssim(result, high),
             "tones_kept": 0.4 * kept.abs().mean(),
             "smooth_exponent": 0.2 * (down + across),
@@ -151,5 +160,11 @@ def stages(model: Photo, setting: Setting) -> list[Stage]:
 
     return [
         Stage("exposure", model.meter, meter_loss, 2000, one_cycle(3e-3)),
-        Stage("network", model.network, network_loss, 38_000, one_cycle(8e-4)),
+        Stage(
+            "network",
+            nn.ModuleList([model.network, model.balance]),
+            network_loss,
+            38_000,
+            one_cycle(8e-4),
+        ),
     ]

@@ -16,7 +16,7 @@ from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 _ALPHA = 0.75  # The controlled transformation.
-_TYPICAL_DARK_MEAN = 0.05
+_TYPICAL_DARK_MEAN, _TYPICAL_WELL_LIT_MEAN = 0.05, 0.45
 _BLACK_LEVEL = 0.35 / 255  # A power curve would turn even this much into a grey veil.
 _EXPONENT_WEIGHTS = {"self_supervision": 1.0, "enhanced": 0.01, "well_lit": 0.01}
 
@@ -41,9 +41,10 @@ CPU = Schedule(
         "fidelity": 0.1,
         "untouched": 0.1,
         "level": 0.3,
+        "detail": 1.0,
     },
     gradient_eps=3e-3,
-    well_lit_power=1.65,
+    well_lit_power=1.5,
     exponent_batch=(6, 16),
     denoiser_batch=(4, 2, 40),
 )
@@ -85,12 +86,29 @@ def denoiser_losses(
         "fidelity": mse_loss(denoised * scale, dark * scale),
         "untouched": mse_loss(untouched, well_lit),
         # Darkening shadows is a cheap way to lower the gradient loss, which this closes.
-        "level": mse_loss(_shadow_levels(denoised), _shadow_levels(dark - _BLACK_LEVEL)),
+        "level": mse_loss(_shadow_levels(denoised), _shadow_levels(dark, _BLACK_LEVEL)),
     }
 
 
-def _shadow_levels(images: Tensor) -> Tensor:
-    return ops.power_map(shrink(images, 4), 0.5, eps=2e-3)
+def detail_loss(model: SelfEnNet, dark: Tensor, well_lit: Tensor) -> Tensor:
+    """Well-lit patches must also pass untouched when dimmed, or all that is dark gets blurred."""
+    images, exponents = dark[: len(well_lit)].split(3, dim=1)
+    dimming = (images.mean((1, 2, 3), keepdim=True) / _TYPICAL_WELL_LIT_MEAN).clamp_max(1)
+    dimmed = well_lit[:, :3] * dimming
+    denoised = model.denoise((dimmed * 255).round() / 255, exponents)
+    return mse_loss(_as_shown(denoised), _as_shown(dimmed))
+
+
+def _as_shown(images: Tensor) -> Tensor:
+    return ops.power_map(images, 0.5, eps=2e-3)
+
+
+def _shadow_levels(images: Tensor, black: float = 0) -> Tensor:
+    levels = shrink(images, 8)
+    if black:
+        # Taken equally from each channel, it would tint the shadows with their strongest.
+        levels = levels * (1 - black / (levels.mean(dim=1, keepdim=True) + 1e-6)).relu()
+    return _as_shown(levels)
 
 
 def stages(model: SelfEnNet, setting: Setting, schedule: Schedule | None = None) -> list[Stage]:
@@ -124,7 +142,10 @@ def stages(model: SelfEnNet, setting: Setting, schedule: Schedule | None = None)
             for pool, count in zip(pixels, counts, strict=True)
         )
         eps = schedule.gradient_eps
-        return weighted(denoiser_losses(model, dark, well_lit, eps, relative=not setting.paper))
+        losses = denoiser_losses(model, dark, well_lit, eps, relative=not setting.paper)
+        if "detail" in schedule.weights:
+            losses["detail"] = detail_loss(model, dark, well_lit)
+        return weighted(losses)
 
     if setting.paper:
         steps, rate = (250_000, 250_000), lambda done: 1e-4 * 0.5 ** int(5 * done)

@@ -13,6 +13,8 @@ from lowlight_ext.models import load_model
 from lowlight_ext.models.layers import Conv
 from lowlight_ext.ops import inference, workspace
 
+BALANCE = {"red": 1.1, "green": 1.0, "blue": 0.8}
+
 
 @pytest.fixture(params=_native.instruction_sets(), autouse=True)
 def _instruction_set(request, monkeypatch):
@@ -75,7 +77,7 @@ def test_frozen_models_stay_within_one_level_of_torch(name, strength, denoise, s
     model = load_model(name)
     x = torch.rand(2, model.channels, *size) ** 8 / 3
     core = (slice(1, size[0]), slice(1, size[1] - 1))
-    curve = {"gain": 40.0, "scale": 2.0, "grey": 0, "exponent": 0.5, "toe": 0.01}
+    curve = {"gain": 40.0, "scale": 2.0, "grey": 0, "exponent": 0.5, "toe": 0.01} | BALANCE
     with torch.no_grad():
         plain, fused = (
             each.tone(each.restore(x, core, curve, None, denoise=denoise), curve, strength)
@@ -86,7 +88,7 @@ def test_frozen_models_stay_within_one_level_of_torch(name, strength, denoise, s
 
 @pytest.mark.parametrize(("dtype", "white"), [(torch.uint8, 255), (torch.uint16, 65535)])
 def test_integers_fold_into_the_first_and_last_pass(dtype, white):
-    model, curve = load_model("photo").freeze(), {"gain": 30.0, "scale": 1.0, "grey": 0}
+    model, curve = load_model("photo").freeze(), {"gain": 30.0, "scale": 1.0, "grey": 0} | BALANCE
     pixels, core = (torch.rand(1, 3, 20, 33) ** 6 * white).to(dtype), (slice(0, 20), slice(0, 33))
     folded, floats = (
         model.tone(model.restore(x, core, curve, None, denoise=True), curve, 1, x.dtype)
@@ -105,7 +107,7 @@ def test_buffers_that_do_not_fit_are_refused(shapes, halve):
     with pytest.raises(ValueError, match=r"^(pixels|blocks) "):
         _native.photo_input(x, out, 1, 1, [0, 0])
     with pytest.raises(ValueError, match=r"^(pixels|blocks|advice) "):
-        _native.photo_output(x, x, out, 0, 0, 1, 1, 1, 1, 1)
+        _native.photo_output(x, x, out, 0, 0, 1, 1, 1, 1, 1, [0, 0, 0])
 
 
 def test_memory_is_reused_only_when_no_view_of_it_is_left():

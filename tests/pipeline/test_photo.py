@@ -1,11 +1,13 @@
 """How the default model for colour makes photos look."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scenes import PURE_DENOISER, dark_photo, largest_difference, psnr, well_lit
 from skimage import data
 
-from lowlight_ext import enhance
+from lowlight_ext import analyze, enhance
 
 
 def rgb(grey):
@@ -107,3 +109,20 @@ def test_as_a_pure_denoiser_it_keeps_the_tones():
 
 def test_a_grey_photograph():
     assert 80 < enhance(data.camera() // 10, model="photo").mean() < 170
+
+
+def test_a_cast_is_eased_and_a_strong_colour_stays():
+    def warmth(image):
+        return image[..., 0].mean() / image[..., 2].mean()
+
+    scene = rgb(data.camera()[::4, ::4] / 255 * 0.06)
+    tinted = scene * [1.1, 1, 0.85]
+    recipe = analyze(tinted)
+    unbalanced = replace(recipe, curves=(recipe.curves[0] | {"red": 1, "green": 1, "blue": 1},))
+    assert 1 < warmth(enhance(tinted)) < 0.96 * warmth(enhance(tinted, recipe=unbalanced))
+    assert warmth(enhance(scene * [1.5, 0.6, 0.2])) > 1.6
+
+
+def test_a_photo_that_needs_no_gain_keeps_its_cast():
+    curve = analyze(data.coffee()).curves[0]
+    assert curve["red"] == curve["green"] == curve["blue"] == 1

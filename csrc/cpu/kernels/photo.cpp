@@ -136,7 +136,7 @@ void photo_output(const PhotoOutput& op) {
         for (int k = 0; k < 6; ++k) {
           values[i + k] = block[k % 3 * 4 + k / 3 + row % 2 * 2];
           changes[i + k] = change[k % 3 * 4 + k / 3 + row % 2 * 2];
-          exponents[i + k] = advice[kBlockSamples + k % 3];
+          exponents[i + k] = advice[kBlockSamples + k % 3] * log2_weight + op.log2_balance[k % 3];
         }
       }
       for (int i = 0; i < samples + 3; i += S::kLanes) {
@@ -146,7 +146,7 @@ void photo_output(const PhotoOutput& op) {
           value = from_light(expose(unexpose(to_light(value), op.gain), op.new_gain));
         }
         value = unit(value * op.scale);
-        const V exponent = S::exp2(S::load(exponents + i) * log2_weight);
+        const V exponent = S::exp2(S::load(exponents + i));
         S::store(values + i, value > V{} ? S::exp2(S::log2(value) * exponent) : V{});
       }
       values += op.left % 2 * 3;
