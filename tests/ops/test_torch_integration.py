@@ -115,6 +115,12 @@ def test_forward_mode_raises(name):
             torch.func.jvp(lambda x, op=op: op(x, *others), (x,), (torch.ones_like(x),))
 
 
+def test_vmap_raises(name):
+    x, *others = inputs_for(name)
+    with pytest.raises(RuntimeError, match="vmap"):
+        torch.vmap(lambda x: getattr(ops, name)(x, *others))(torch.stack([x, x]))
+
+
 class Results(torch.utils.data.Dataset):
     def __init__(self, name):
         self.name, self.tensors = name, inputs_for(name, (4, 3, 96, 96), torch.float32)
