@@ -106,9 +106,11 @@ class Loop:
 
 def _largest_gradient(optimiser: torch.optim.Adam) -> float:
     """Losses differ in scale by orders of magnitude, so the limit comes from Adam's own record."""
-    moments = list(optimiser.state.values())
+    # In the parameters' order: a checkpoint has another, and the sum would round differently.
+    group, state = optimiser.param_groups[0], optimiser.state
+    moments = [state[parameter] for parameter in group["params"] if parameter in state]
     if not moments:
         return math.inf
     squares = torch.stack([moment["exp_avg_sq"].sum() for moment in moments]).sum().item()
-    decay = optimiser.param_groups[0]["betas"][1] ** moments[0]["step"].item()
+    decay = group["betas"][1] ** moments[0]["step"].item()
     return _CLIP * math.sqrt(squares / (1 - decay)) or math.inf

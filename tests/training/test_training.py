@@ -9,7 +9,7 @@ from scenes import MODELS, dark_photo, image_for, well_lit
 
 from lowlight_ext import enhance, train
 from lowlight_ext.models import load_model
-from lowlight_ext.training import patches, run
+from lowlight_ext.training import loop, patches, run
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting
 
@@ -89,7 +89,8 @@ def test_fine_tuning_on_ordinary_folders(model, folders, tmp_path):
 @every_model
 def test_a_killed_run_resumes_to_the_same_weights(model, tmp_path, monkeypatch):
     monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    options, shares = images(model) | {"steps": 6, "seed": 3}, []
+    monkeypatch.setattr(loop, "_CLIP", 0.1)  # So that every step depends on the restored moments.
+    options, shares = images(model) | {"steps": 12, "seed": 3}, []
 
     def die(share, _):
         if share > 0.7:
