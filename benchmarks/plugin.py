@@ -10,6 +10,8 @@ import napari
 import numpy as np
 from qtpy.QtCore import QEventLoop, QTimer
 
+from napari_lowlight.layers import remove
+
 
 def watch(action: Callable[[], Any], finished: Callable[[], Any]) -> tuple[float, float]:
     """Return how long an action took to finish, and the longest that the GUI thread was held."""
@@ -58,10 +60,14 @@ def main() -> None:
         shown = widget.details._summary
         times[name] = watch(action, lambda old=shown: widget.details._summary is not old)
         idle(1)
+    times["End the preview"] = watch(widget.live.click, lambda: widget.preview.layer is None)
     times["Enhance the stack"] = watch(widget.start, lambda: not widget.busy)
-    times["napari adds such a layer by itself"] = watch(
-        lambda: viewer.add_image(stack), lambda: True
-    )
+    for name, action in {
+        "napari alone adds such a layer": lambda: viewer.add_image(stack),
+        "napari alone removes it": lambda: remove(viewer, viewer.layers[-1]),
+    }.items():
+        idle(1)
+        times[name] = watch(action, lambda: True)
     viewer.close()
 
     from common import duration, hardware, publish, table  # It imports torch.

@@ -1,9 +1,12 @@
 """Loads torch in the background, holding up the window as little as it can."""
 
+import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -11,13 +14,29 @@ def load_library() -> list[str]:
     """Import all that enhancing needs, and return the names of the devices."""
     if sys.platform == "linux" and "torch" not in sys.modules:
         _map_torch()
-    import torch
+    with _without_collections():
+        import torch
 
-    import napari_lowlight.work  # noqa: F401
+        import napari_lowlight.work  # noqa: F401
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     count = torch.accelerator.device_count() if accelerator else 0
     return ["auto", "cpu", *(f"{accelerator.type}:{n}" for n in range(count) if accelerator)]
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """torch's many objects would set off full garbage collections, which stop every thread."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            # Together these count the new objects as old ones, which can still be collected.
+            gc.freeze()
+            gc.unfreeze()
+            gc.enable()
 
 
 def _map_torch() -> None:

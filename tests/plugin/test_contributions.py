@@ -1,7 +1,9 @@
 """The manifest, the samples, the writer and the Train widget."""
 
+import gc
 import subprocess
 import sys
+import weakref
 from xml.etree import ElementTree as ET
 
 import numpy as np
@@ -11,12 +13,25 @@ from gui import press_run, wait_until
 from scenes import cells, micrograph
 
 from lowlight_ext import enhance, read_record
+from napari_lowlight.loading import load_library
 
 
 @pytest.mark.usefixtures("window")
 def test_the_manifest_is_valid():
     command = [sys.executable, "-c", "from npe2.cli import main; main()", "validate", "--imports"]
     assert "valid!" in subprocess.check_output([*command, "lowlight-ext"], text=True)
+
+
+@pytest.mark.usefixtures("window")
+def test_what_existed_before_loading_can_still_be_freed():
+    pixels = np.zeros(3)
+    cycle, alive = [pixels], weakref.ref(pixels)
+    cycle.append(cycle)
+    load_library()
+    del pixels, cycle
+    gc.collect()
+    assert gc.isenabled()
+    assert alive() is None
 
 
 @pytest.mark.parametrize(("sample", "axes"), [("micrograph", "ZYX"), ("photo", "YXS")])
