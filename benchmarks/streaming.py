@@ -61,10 +61,8 @@ def growth(model: str) -> str:
     rng = np.random.default_rng(0)
     images = [rng.integers(0, 30, (*size, 3), np.uint8) for size in [(1265, 1897), (4000, 6000)]]
     enhance(images[0], model=model, device="cpu")
-    small, large = (
-        in_turn({"": partial(enhance, image, model=model, device="cpu")}, rounds)[""]
-        for image, rounds in zip(images, (3, 1), strict=True)
-    )
+    calls = {str(x.shape): partial(enhance, x, model=model, device="cpu") for x in images}
+    small, large = in_turn(calls, 3).values()
     return f"{large / small:.1f}× as long with `{model}`"
 
 
