@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from lowlight_ext import ops
-from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop
+from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop, widen
 from lowlight_ext.models.layers import Conv, enlarge, join, shrink
 
 _WIDTH = 32
+_REACH = 8  # Of a branch and its fusion, on their own grid.
 _WELL_LIT_MEAN = 0.45
 _LARGEST_GAIN = 100
 _THUMBNAIL_CELL = 4
@@ -72,14 +73,27 @@ class PolyNet(Model):
         means = shrink(images, cell).mean((1, 2, 3), keepdim=True)
         return (_WELL_LIT_MEAN / means).clamp(1, _LARGEST_GAIN)
 
-    def forward(self, images: Tensor, gain: Tensor | None = None) -> Tensor:
+    def forward(
+        self, images: Tensor, gain: Tensor | None = None, core: Region | None = None
+    ) -> Tensor:
         # The polynomials would explode on bright lights, so the gain levels off towards 2.
         scaled = 2 * torch.tanh(images * ((self.gain(images) if gain is None else gain) / 2))
-        results = [branch(shrink(scaled, 2**level)) for level, branch in enumerate(self.branches)]
-        result = results.pop()
-        for fusion in reversed(self.fusions):
-            result = fusion(results.pop(), result)
-        return result
+        return self._fused(
+            scaled, 0, core or (slice(0, images.shape[2]), slice(0, images.shape[3]))
+        )
+
+    def _fused(self, scaled: Tensor, level: int, region: Region) -> Tensor:
+        """Return the result of a branch and all coarser ones, for a `region` of its own grid.
+
+        Only the coarsest needs the whole halo, so each works on no more than it reaches.
+        """
+        image = shrink(scaled, 2**level)
+        near, inner = widen(region, _REACH, image.shape, step=2)
+        result = self.branches[level](crop(image, near))
+        if level < len(self.fusions):
+            rows, columns = (slice(span.start // 2, -(-span.stop // 2)) for span in near)
+            result = self.fusions[level](result, self._fused(scaled, level + 1, (rows, columns)))
+        return crop(result, inner)
 
     def survey(self, samples: list[Tensor], *, denoise: bool) -> Tensor:
         return self.gain(samples[0], cell=1)
@@ -87,7 +101,7 @@ class PolyNet(Model):
     def restore(
         self, window: Tensor, core: Region, curve: Curve, survey: Tensor | None, *, denoise: bool
     ) -> Restored:
-        return Restored(crop(window, core), enhanced=crop(self(window, survey), core))
+        return Restored(crop(window, core), enhanced=self(window, survey, core))
 
     def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
         assert restored.enhanced is not None
