@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +7,6 @@ from scenes import MODELS, dark_photo, image_for, micrograph
 
 from lowlight_ext import Recipe, analyze, enhance
 from lowlight_ext.models.store import weights_path
-
-STORED = Path(__file__).parent / "stored"
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -21,12 +18,6 @@ def test_a_saved_recipe_repeats_the_result(model, tmp_path):
     assert Recipe.from_record(recipe.record()) == recipe
     assert np.array_equal(enhance(image, recipe=recipe), enhance(image, **options))
     assert recipe.model_hash[:12] in recipe.methods()
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_recipes_of_format_1_still_apply(model):
-    recipe = Recipe.load(STORED / f"{model}-1.json")
-    assert enhance(image_for(model), recipe=recipe).mean() > 5 * image_for(model).mean()
 
 
 def test_one_recipe_keeps_the_difference_between_images():

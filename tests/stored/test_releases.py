@@ -1,0 +1,68 @@
+"""What a release has stored opens today, and gives the pixels that it gave then."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scenes import largest_difference
+
+from lowlight_ext import Recipe, enhance, read_record, train
+
+RELEASE = Path(__file__).parent / "0.1.0"
+INPUTS, RESULTS = (dict(np.load(RELEASE / f"{name}.npz")) for name in ("inputs", "results"))
+TRAINED_ON = {"photo": {"low": [INPUTS["photo"]], "high": [INPUTS["lit"]]}, "fluorescence": {}}
+
+
+def assert_as_stored(name, recipe, **options):
+    result, stored = (
+        enhance(INPUTS[name.partition("-")[0]], recipe=recipe, **options),
+        RESULTS[name],
+    )
+    assert result.dtype == stored.dtype
+    assert np.array_equal(np.isnan(result), np.isnan(stored))
+    if recipe.options.preserve_range:
+        white = np.ptp(recipe.ranges[0])
+    else:
+        white = 1 if stored.dtype.kind == "f" else np.iinfo(stored.dtype).max
+    assert largest_difference(np.nan_to_num(result), np.nan_to_num(stored)) <= white / 255
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_recipe_gives_its_pixels(name, tmp_path):
+    recipe = Recipe.load(RELEASE / f"{name}.json")
+    weights = RELEASE / Path(recipe.model).name
+    options = {"model": weights} if weights.exists() else {}
+    assert_as_stored(name, recipe, **options)
+    recipe.save(tmp_path / "again.json")
+    assert_as_stored(name, Recipe.load(tmp_path / "again.json"), **options)
+
+
+@pytest.mark.parametrize(
+    "file", ["photo.png", "photo.jpg", "stack.tif", "stack.ome.tif", "stack.ome.zarr"]
+)
+def test_the_record_in_a_file_gives_its_pixels(file):
+    assert_as_stored(file.partition(".")[0], Recipe.from_record(read_record(RELEASE / file)))
+
+
+def test_fine_tuned_weights_give_their_pixels():
+    result = enhance(INPUTS["photo"], model=RELEASE / "tuned.safetensors")
+    assert largest_difference(result, RESULTS["photo-tuned"]) <= 1
+
+
+@pytest.mark.parametrize(("model", "image"), [("photo", "photo"), ("fluorescence", "stack")])
+def test_a_checkpoint_is_a_model_and_a_start_and_resumes(model, image, tmp_path):
+    def assert_close_to_stored(weights):
+        result, stored = enhance(INPUTS[image], model=weights), RESULTS[f"{image}-checkpoint"]
+        assert np.corrcoef(result.ravel(), stored.ravel())[0, 1] > 0.98
+        assert result.mean() == pytest.approx(stored.mean(), rel=0.15)
+
+    checkpoint, given, shares = RELEASE / f"{model}.checkpoint", TRAINED_ON[model], []
+    assert_close_to_stored(checkpoint)
+    assert_close_to_stored(train(model, **given, init=checkpoint, steps=2, output=tmp_path / "w"))
+
+    shutil.copy(checkpoint, tmp_path)
+    same_command = {"init": model, "steps": 8, "output": tmp_path / model}
+    resumed = train(model, **given, **same_command, watch=lambda share, _: shares.append(share))
+    assert min(shares) > 0.5
+    assert_close_to_stored(resumed)
