@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from lowlight_ext.models import SelfEnNet
-from lowlight_ext.models.store import serialise
+from lowlight_ext.networks import SelfEnNet
+from lowlight_ext.networks.store import serialise
 from lowlight_ext.training import selfennet
 from lowlight_ext.training.checkpoint import State
 from lowlight_ext.training.loop import Budget, Loop

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from skimage.exposure import equalize_adapthist
 
 from lowlight_ext import analyze, enhance, samples
-from lowlight_ext.models import ARCHITECTURES, SelfEnNet, load_model
+from lowlight_ext.networks import ARCHITECTURES, SelfEnNet, load_model
 
 SIZES = {
     "600×400": (1, 400, 600),

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lowlight_ext import Recipe, ops
-from lowlight_ext.models import Model
-from lowlight_ext.models.base import Restored
+from lowlight_ext.networks import Model
+from lowlight_ext.networks.base import Restored
 from lowlight_ext.pipeline.tiles import even_spans
 
 Runner = Callable[[NDArray[Any]], NDArray[Any]]

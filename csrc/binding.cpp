@@ -109,9 +109,7 @@ PYBIND11_MODULE(LOWLIGHT_MODULE, module) {
   module.def("ssim", bound(&Ops::ssim));
   module.def("ssim_backward", bound(&Ops::ssim_backward));
 
-  module.def("conv", &cpu::binding::conv);
-  module.def("photo_input", &cpu::binding::photo_input);
-  module.def("photo_output", &cpu::binding::photo_output);
+  cpu::binding::bind(module);
 
   module.def("prefer_huge_pages", &cpu::prefer_huge_pages);
   module.def("borrow_threads", &cpu::borrow_threads);

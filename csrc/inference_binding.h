@@ -105,4 +105,10 @@ inline void photo_output(const py::buffer& blocks, const py::buffer& advice,
                             {red, green, blue}});
 }
 
+inline void bind(py::module_& module) {
+  module.def("conv", &conv);
+  module.def("photo_input", &photo_input);
+  module.def("photo_output", &photo_output);
+}
+
 }  // namespace lowlight::cpu::binding

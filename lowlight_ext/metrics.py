@@ -15,7 +15,7 @@ from PIL import Image
 from scipy import ndimage, special
 from skimage import color, measure, metrics
 
-from lowlight_ext.pipeline.ranges import photo_white
+from lowlight_ext.image.ranges import photo_white
 
 __all__ = ["ciede2000", "entropy", "lightness_order_error", "matched_psnr", "niqe", "psnr", "ssim"]
 

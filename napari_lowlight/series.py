@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lowlight_ext.image.axes import ChannelAxis, Layout, Source, check_image
 from lowlight_ext.io import units
 from lowlight_ext.io.document import Series, Step
-from lowlight_ext.pipeline.axes import ChannelAxis, Layout, Source, check_image
 
 _LETTERS = {"t": "T", "time": "T", "z": "Z", "c": "C", "channel": "C", "channels": "C"}
 

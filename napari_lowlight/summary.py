@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowlight_ext.pipeline.axes import Index, Layout
+from lowlight_ext.image.axes import Index, Layout
 from lowlight_ext.pipeline.job import Job, PreparedTile
 from lowlight_ext.pipeline.recipe import Recipe
 from napari_lowlight.messages import Settings, Snapshot, Summary

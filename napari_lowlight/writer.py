@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lowlight_ext.image.axes import Sink
 from lowlight_ext.io import formats
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Record
-from lowlight_ext.pipeline.axes import Sink
 from lowlight_ext.pipeline.tiles import tile_grid
 from napari_lowlight.series import as_series
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import lowlight_ext as lowlight
-from lowlight_ext.io.atomic import replacing, write_bytes
+from lowlight_ext.atomic import replacing, write_bytes
 
 
 def demo(output: Path | None = None, model: str = "auto", overwrite: bool = False) -> None:
@@ -72,7 +72,7 @@ def evaluate(
 def info() -> None:
     import torch
 
-    from lowlight_ext.models import ARCHITECTURES, load_model
+    from lowlight_ext.networks import ARCHITECTURES, load_model
     from lowlight_ext.ops import native
 
     print(f"lowlight-ext {lowlight.__version__}")

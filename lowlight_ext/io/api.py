@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from lowlight_ext.io import folders, formats
 from lowlight_ext.io.convert import Conversion
 from lowlight_ext.io.document import Record
-from lowlight_ext.models.store import shared_model
+from lowlight_ext.networks.store import shared_model
 from lowlight_ext.pipeline.analysis import Image, analyse
 from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.fit import with_options

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lowlight_ext.io.atomic import replacing
-from lowlight_ext.pipeline.ranges import photo_white
+from lowlight_ext.atomic import replacing
+from lowlight_ext.image.ranges import photo_white
 
 _LONGEST_SIDE = 1200
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lowlight_ext.pipeline.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
+from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
 
 MOST_VALUES = 2**38
 LARGEST_CHUNK = 2**30  # In bytes, of what a file makes a reader decode at once.

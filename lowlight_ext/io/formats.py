@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.atomic import replacing
+from lowlight_ext.image.axes import Index, Source
 from lowlight_ext.io import pictures, tiff_reader, tiff_writer
-from lowlight_ext.io.atomic import replacing
 from lowlight_ext.io.document import Document, Output
 from lowlight_ext.io.views import OnDemand, whole
-from lowlight_ext.pipeline.axes import Index, Source
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 SUFFIXES = (*pictures.FORMATS, *TIFF_SUFFIXES, ".zarr")

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import tifffile
 
+from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.io import units
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Record, Series, Step
-from lowlight_ext.pipeline.ranges import dtype_white
 
 ORDER = "TZCYXS"
 _LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "hyperstack"}

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
+from lowlight_ext.atomic import write_bytes
 from lowlight_ext.io import units
-from lowlight_ext.io.atomic import write_bytes
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Record, Series, Step
 
 FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP", ".bmp": "BMP"}

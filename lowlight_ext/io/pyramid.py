@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.ranges import cast
+from lowlight_ext.image.ranges import cast
 
 
 def rebuild(levels: Sequence[Any], chunks: Sequence[int]) -> None:

@@ -14,11 +14,11 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from lowlight_ext.image.axes import Index, Source
+from lowlight_ext.image.ranges import cast, dtype_white
 from lowlight_ext.io import imagej, ome_xml, pictures
 from lowlight_ext.io.document import RECORD_KEY, Document, Series, Step
 from lowlight_ext.io.views import OnDemand, mapped
-from lowlight_ext.pipeline.axes import Index, Source
-from lowlight_ext.pipeline.ranges import cast, dtype_white
 
 _SMALL_BYTES = 2**26  # Up to this, a series or a page is decoded in one piece.
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}

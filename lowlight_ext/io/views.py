@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.axes import Index, Layout, Sink, Source, relative_to, shape_of
+from lowlight_ext.image.axes import Index, Layout, Sink, Source, relative_to, shape_of
 
 _READ_AHEAD_BYTES = 2**28
 

@@ -13,13 +13,13 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
+from lowlight_ext.image.axes import shape_of
+from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.io import units
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Series, Step, with_letters
 from lowlight_ext.io.pyramid import rebuild
 from lowlight_ext.io.views import Reordered
 from lowlight_ext.io.zarr_reader import Native, ome
-from lowlight_ext.pipeline.axes import shape_of
-from lowlight_ext.pipeline.ranges import dtype_white
 
 _ORDER = "TCSZYX"
 _COARSEST_SIDE = 1024

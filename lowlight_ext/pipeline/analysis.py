@@ -9,15 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.models import ARCHITECTURES, Model, Photo
-from lowlight_ext.models.store import shared_model, weights_path
+from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
+from lowlight_ext.image.ranges import dtype_white, photo_white, unclipped_limits
+from lowlight_ext.networks import ARCHITECTURES, Model, Photo
+from lowlight_ext.networks.store import shared_model, weights_path
 from lowlight_ext.pipeline import curves, sampling
-from lowlight_ext.pipeline.axes import Layout, Source, check_image, find_layout
 from lowlight_ext.pipeline.devices import running
 from lowlight_ext.pipeline.levels import Gauge
 from lowlight_ext.pipeline.metering import Thumbnail, exposure
 from lowlight_ext.pipeline.options import Options, Range
-from lowlight_ext.pipeline.ranges import dtype_white, photo_white, unclipped_limits
 from lowlight_ext.pipeline.recipe import Recipe
 
 # An image, with its layout if a file or a layer knows it.

@@ -8,8 +8,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lowlight_ext.image.axes import ChannelAxis
 from lowlight_ext.pipeline.analysis import analyse
-from lowlight_ext.pipeline.axes import ChannelAxis
 from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.fit import with_options
 from lowlight_ext.pipeline.job import Job, warn_of_clipping

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from lowlight_ext.models import ARCHITECTURES
-from lowlight_ext.models.store import shared_model, weights_path
+from lowlight_ext.image.axes import Layout, Source
+from lowlight_ext.image.ranges import dtype_white, photo_white
+from lowlight_ext.networks import ARCHITECTURES
+from lowlight_ext.networks.store import shared_model, weights_path
 from lowlight_ext.pipeline import sampling
-from lowlight_ext.pipeline.axes import Layout, Source
 from lowlight_ext.pipeline.options import Options
-from lowlight_ext.pipeline.ranges import dtype_white, photo_white
 from lowlight_ext.pipeline.recipe import Recipe
 
 

@@ -8,8 +8,8 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.image.axes import Grid, Index, relative_to, shape_of
 from lowlight_ext.pipeline import surveys
-from lowlight_ext.pipeline.axes import Grid, Index, relative_to, shape_of
 from lowlight_ext.pipeline.job import Job, warn_of_clipping
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from lowlight_ext.pipeline.ranges import fill_gaps, gaps
+from lowlight_ext.image.ranges import fill_gaps, gaps
 
 _BLOCK = 4  # Means over this side stand in for the denoised image.
 _AREA = 32  # Each area of this side proposes its brightest pixel for white.

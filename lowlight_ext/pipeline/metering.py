@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lowlight_ext.models import Photo
-from lowlight_ext.models.balance import colour_cast
-from lowlight_ext.models.exposure import expose
-from lowlight_ext.models.layers import shrink
-from lowlight_ext.models.meter import THUMBNAIL_CELL, centre_weights
-from lowlight_ext.models.photo import COLOURS
+from lowlight_ext.image.ranges import black_and_span, fill_gaps, gaps
+from lowlight_ext.networks import Photo
+from lowlight_ext.networks.balance import colour_cast
+from lowlight_ext.networks.exposure import expose
+from lowlight_ext.networks.layers import shrink
+from lowlight_ext.networks.meter import THUMBNAIL_CELL, centre_weights
+from lowlight_ext.networks.photo import COLOURS
 from lowlight_ext.pipeline.options import Range
-from lowlight_ext.pipeline.ranges import black_and_span, fill_gaps, gaps
 from lowlight_ext.pipeline.sampling import Cell
 
 _COLOURS = 8192

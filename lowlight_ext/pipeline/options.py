@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lowlight_ext.pipeline.axes import ChannelAxis
+from lowlight_ext.image.axes import ChannelAxis
 
 Range = tuple[float, float]
 InRange = Literal["auto", "dtype", "image"] | Sequence[float] | Sequence[Sequence[float]]

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from lowlight_ext.models import ARCHITECTURES
-from lowlight_ext.models.photo import COLOURS
+from lowlight_ext.networks import ARCHITECTURES
+from lowlight_ext.networks.photo import COLOURS
 from lowlight_ext.pipeline.options import Options, Range
 from lowlight_ext.version import __version__
 

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.models import Model
-from lowlight_ext.models.base import Curve, Region, Restored, crop
-from lowlight_ext.pipeline import ranges
+from lowlight_ext.image import ranges
+from lowlight_ext.networks import Model
+from lowlight_ext.networks.base import Curve, Region, Restored, crop
 from lowlight_ext.pipeline.options import Options, Range
 
 _FOLDED = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): torch.uint16}

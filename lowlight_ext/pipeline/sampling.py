@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.axes import Index, Layout, Source
+from lowlight_ext.image.axes import Index, Layout, Source
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 SAMPLE_PIXELS = 2**24  # Of each channel.

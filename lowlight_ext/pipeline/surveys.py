@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.models.layers import shrink
-from lowlight_ext.pipeline.axes import Index, Layout, Source
+from lowlight_ext.image.axes import Index, Layout, Source
+from lowlight_ext.image.ranges import normalise
+from lowlight_ext.networks.layers import shrink
 from lowlight_ext.pipeline.options import Range
-from lowlight_ext.pipeline.ranges import normalise
 
 _SPANS = 12
 _CELLS_PER_SPAN = 64

@@ -1,6 +1,6 @@
 """Cuts an array into tiles: parts of a large plane, or batches of small ones."""
 
-from lowlight_ext.pipeline.axes import Grid, Index, Layout, shape_of
+from lowlight_ext.image.axes import Grid, Index, Layout, shape_of
 
 _BATCH_SHARE = 0.3  # Of a tile's pixels. A larger batch only falls out of the cache.
 _SMALLEST_PLANE = 32 * 32  # What a smaller one costs, as it is padded.

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lowlight_ext.io.atomic import write_bytes
-from lowlight_ext.models import Model, load_model
-from lowlight_ext.models.store import TRAINING_PREFIX, read_file, serialise
+from lowlight_ext.atomic import write_bytes
+from lowlight_ext.networks import Model, load_model
+from lowlight_ext.networks.store import TRAINING_PREFIX, read_file, serialise
 
 
 @dataclass(frozen=True)

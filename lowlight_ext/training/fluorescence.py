@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from lowlight_ext.models import Fluorescence
-from lowlight_ext.models.layers import shrink
+from lowlight_ext.networks import Fluorescence
+from lowlight_ext.networks.layers import shrink
 from lowlight_ext.training.noise import detect
 from lowlight_ext.training.patches import Patches
 from lowlight_ext.training.sources import Examples

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext import ops
-from lowlight_ext.models import Photo
-from lowlight_ext.models.balance import colour_cast
-from lowlight_ext.models.exposure import expose, from_light, to_light, unexpose
-from lowlight_ext.models.layers import shrink
-from lowlight_ext.models.meter import LARGEST_GAIN, THUMBNAIL_CELL, centre_weights
+from lowlight_ext.networks import Photo
+from lowlight_ext.networks.balance import colour_cast
+from lowlight_ext.networks.exposure import expose, from_light, to_light, unexpose
+from lowlight_ext.networks.layers import shrink
+from lowlight_ext.networks.meter import LARGEST_GAIN, THUMBNAIL_CELL, centre_weights
 from lowlight_ext.training.noise import correlate, log_uniform, normal
 from lowlight_ext.training.patches import Patches
 from lowlight_ext.training.sources import Examples

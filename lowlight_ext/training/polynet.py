@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from lowlight_ext import ops
-from lowlight_ext.models import PolyNet
+from lowlight_ext.networks import PolyNet
 from lowlight_ext.training.patches import Patches
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting, Stage, one_cycle

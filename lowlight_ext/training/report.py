@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from lowlight_ext.io.atomic import replacing
+from lowlight_ext.atomic import replacing
 from lowlight_ext.training.checkpoint import Progress
 
 

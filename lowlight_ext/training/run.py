@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from lowlight_ext.io.atomic import write_bytes
+from lowlight_ext.atomic import write_bytes
 from lowlight_ext.io.comparison import save_comparison
 from lowlight_ext.io.folders import image_files
-from lowlight_ext.models import ARCHITECTURES, Model, load_model
-from lowlight_ext.models.store import serialise
+from lowlight_ext.networks import ARCHITECTURES, Model, load_model
+from lowlight_ext.networks.store import serialise
 from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet

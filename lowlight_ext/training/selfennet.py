@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import mse_loss
 
 from lowlight_ext import ops
-from lowlight_ext.models import SelfEnNet
-from lowlight_ext.models.layers import enlarge, shrink
+from lowlight_ext.networks import SelfEnNet
+from lowlight_ext.networks.layers import enlarge, shrink
 from lowlight_ext.training.patches import Patches, Prepare
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting, Stage, one_cycle

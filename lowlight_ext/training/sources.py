@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.image.ranges import photo_white
 from lowlight_ext.io.folders import image_files, pair_by_stem
 from lowlight_ext.io.formats import read_picture
-from lowlight_ext.pipeline.ranges import photo_white
 
 Images = str | os.PathLike[str] | Sequence[NDArray[Any]] | NDArray[Any]
 

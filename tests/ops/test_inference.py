@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lowlight_ext import _native
-from lowlight_ext.models import load_model
-from lowlight_ext.models.layers import Conv
+from lowlight_ext.networks import load_model
+from lowlight_ext.networks.layers import Conv
 from lowlight_ext.ops import inference, workspace
 
 BALANCE = {"red": 1.1, "green": 1.0, "blue": 0.8}

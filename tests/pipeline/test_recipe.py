@@ -6,7 +6,7 @@ import pytest
 from scenes import MODELS, dark_photo, image_for, micrograph
 
 from lowlight_ext import Recipe, analyze, enhance
-from lowlight_ext.models.store import weights_path
+from lowlight_ext.networks.store import weights_path
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -8,7 +8,7 @@ from PIL import Image
 from scenes import MODELS, dark_photo, image_for, well_lit
 
 from lowlight_ext import enhance, train
-from lowlight_ext.models import load_model
+from lowlight_ext.networks import load_model
 from lowlight_ext.training import loop, patches, run
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from lowlight_ext import ops
-from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop, widen
-from lowlight_ext.models.layers import Conv, enlarge, join, shrink
+from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
+from lowlight_ext.networks.layers import Conv, enlarge, join, shrink
 
 _WIDTH = 32
 _REACH = 8  # Of a branch and its fusion, on their own grid.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
-from lowlight_ext.models.layers import Conv
+from lowlight_ext.networks.layers import Conv
 
 Region = tuple[slice, slice]
 Curve = Mapping[str, float]

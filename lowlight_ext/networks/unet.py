@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from lowlight_ext.models.layers import Conv
+from lowlight_ext.networks.layers import Conv
 
 _WIDTHS = (32, 64, 96)
 _SLOPE = 0.1

@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext import ops
-from lowlight_ext.models.balance import Balance
-from lowlight_ext.models.base import Curve, Model, Region, Restored, crop
-from lowlight_ext.models.exposure import expose, unexpose
-from lowlight_ext.models.layers import pad_to_multiple
-from lowlight_ext.models.meter import Meter
-from lowlight_ext.models.unet import UNet
+from lowlight_ext.networks.balance import Balance
+from lowlight_ext.networks.base import Curve, Model, Region, Restored, crop
+from lowlight_ext.networks.exposure import expose, unexpose
+from lowlight_ext.networks.layers import pad_to_multiple
+from lowlight_ext.networks.meter import Meter
+from lowlight_ext.networks.unet import UNet
 from lowlight_ext.ops import inference
 
 Gain = TypeVar("Gain", Tensor, float)

@@ -13,12 +13,12 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from lowlight_ext.models import published
-from lowlight_ext.models.base import Model
-from lowlight_ext.models.fluorescence import Fluorescence
-from lowlight_ext.models.photo import Photo
-from lowlight_ext.models.polynet import PolyNet
-from lowlight_ext.models.selfennet import SelfEnNet
+from lowlight_ext.networks import published
+from lowlight_ext.networks.base import Model
+from lowlight_ext.networks.fluorescence import Fluorescence
+from lowlight_ext.networks.photo import Photo
+from lowlight_ext.networks.polynet import PolyNet
+from lowlight_ext.networks.selfennet import SelfEnNet
 
 FORMAT_VERSION = 1
 ARCHITECTURES: dict[str, type[Model]] = {

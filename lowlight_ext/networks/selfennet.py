@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext import ops
-from lowlight_ext.models.base import Curve, Model, Region, Restored, check_option, crop, widen
-from lowlight_ext.models.layers import Conv, box_blur, enlarge, shrink, side_by_side
+from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
+from lowlight_ext.networks.layers import Conv, box_blur, enlarge, shrink, side_by_side
 
 _WIDTH = 32
 _BLOCKS = 4

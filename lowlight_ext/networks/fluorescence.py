@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext import ops
-from lowlight_ext.models.base import Curve, Model, Region, Restored, crop
-from lowlight_ext.models.layers import pad_to_multiple
-from lowlight_ext.models.unet import UNet
+from lowlight_ext.networks.base import Curve, Model, Region, Restored, crop
+from lowlight_ext.networks.layers import pad_to_multiple
+from lowlight_ext.networks.unet import UNet
 
 _OUTLIER = 4  # Times white, and times the pixel's neighbours.
 

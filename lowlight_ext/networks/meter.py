@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from lowlight_ext.models.exposure import expose, gain_between, to_light
+from lowlight_ext.networks.exposure import expose, gain_between, to_light
 
 LARGEST_GAIN = 4096.0
 THUMBNAIL_CELL = 8

@@ -7,8 +7,8 @@ import torch
 from scenes import MODELS, dark_photo
 
 from lowlight_ext import enhance
-from lowlight_ext.models import PolyNet, SelfEnNet, load_model, store
-from lowlight_ext.models.exposure import expose, gain_between, unexpose
+from lowlight_ext.networks import PolyNet, SelfEnNet, load_model, store
+from lowlight_ext.networks.exposure import expose, gain_between, unexpose
 
 
 def test_the_papers_networks_have_their_published_sizes():

@@ -1,0 +1,1 @@
+"""Axes and their roles, sources, ranges, missing pixels and casting."""
