@@ -8,22 +8,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import DTypeLike
 from tqdm.auto import tqdm
 
+from lowlight_ext.image.axes import ChannelAxis
 from lowlight_ext.io import folders, formats
 from lowlight_ext.io.convert import Conversion
 from lowlight_ext.io.document import Record
 from lowlight_ext.networks.store import shared_model
 from lowlight_ext.pipeline.analysis import Image, analyse
+from lowlight_ext.pipeline.api import _merges_recipe
 from lowlight_ext.pipeline.devices import choose_device
-from lowlight_ext.pipeline.fit import with_options
-from lowlight_ext.pipeline.options import Options, TileSize, check_tile_size
+from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline.recipe import Recipe
 
 PathLike = str | os.PathLike[str]
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
+@_merges_recipe
 def enhance_file(
     source: PathLike | Sequence[PathLike],
     target: PathLike,
@@ -33,10 +36,16 @@ def enhance_file(
     overwrite: bool = False,
     resume: bool = False,
     progress: bool | None = None,
+    model: ModelName = "auto",
+    channel_axis: ChannelAxis = "auto",
+    in_range: InRange = "auto",
+    strength: float = 1.0,
+    denoise: bool = True,
+    preserve_range: bool = False,
+    dtype: DTypeLike | None = None,
     recipe: Recipe | None = None,
     tile_size: TileSize = "auto",
     device: str = "auto",
-    **options: Any,
 ) -> list[Path]:
     """Enhance files, streaming large ones and keeping their metadata. Return those written.
 
@@ -56,7 +65,9 @@ def enhance_file(
         Skip the outputs that an earlier run with the same options has finished.
     progress : bool
         Show a progress bar. By default only on a terminal.
-    recipe, tile_size, device, **options
+    model, channel_axis, in_range, strength, denoise, preserve_range, dtype
+        As for `enhance`.
+    recipe, tile_size, device
         As for `enhance`. Without a recipe, each file is adjusted on its own.
 
     Raises
@@ -64,13 +75,22 @@ def enhance_file(
     ValueError, OSError
         With several files, only after the good ones are done, naming each bad one.
     """
-    asked = Options.checked(**options)
+    asked = Options.checked(
+        model=model,
+        channel_axis=channel_axis,
+        in_range=in_range,
+        strength=strength,
+        denoise=denoise,
+        preserve_range=preserve_range,
+        dtype=dtype,
+    )
     check_tile_size(tile_size)
     if recipe is not None:
-        recipe = with_options(recipe, options)
         asked = replace(recipe.options, channel_axis=asked.channel_axis)
     # What would fail for every file fails now.
-    shared_model("photo" if asked.model == "auto" else asked.model, choose_device(device))
+    chosen_device = choose_device(device)
+    if asked.model != "auto":
+        shared_model(asked.model, chosen_device)
     conversion = Conversion(asked, recipe, axes, tile_size, device)
     pairs = folders.plan(_paths(source), Path(target), suffix)
     remaining = [pair for pair in pairs if _is_due(pair[1], conversion, overwrite, resume)]
@@ -89,7 +109,7 @@ def enhance_file(
                 failures.append(str(error))
             else:
                 written.append(output)
-                scientific |= any(each.architecture == "fluorescence" for each in recipes)
+                scientific |= any(not each.colour for each in recipes)
             _advance(bar, number - bar.n)
     if scientific and len(pairs) > 1 and recipe is None and isinstance(asked.in_range, str):
         warnings.warn(
@@ -107,14 +127,28 @@ def analyze_files(
     *,
     axes: str | None = None,
     progress: bool | None = None,
+    model: ModelName = "auto",
+    channel_axis: ChannelAxis = "auto",
+    in_range: InRange = "auto",
+    strength: float = 1.0,
+    denoise: bool = True,
+    preserve_range: bool = False,
+    dtype: DTypeLike | None = None,
     device: str = "auto",
-    **options: Any,
 ) -> Recipe:
     """Make one recipe from files or folders. The arguments are those of `enhance_file`."""
-    asked, files = Options.checked(**options), image_paths(source)
-    count = 0
+    asked = Options.checked(
+        model=model,
+        channel_axis=channel_axis,
+        in_range=in_range,
+        strength=strength,
+        denoise=denoise,
+        preserve_range=preserve_range,
+        dtype=dtype,
+    )
+    files, count = image_paths(source), 0
     for file in files:
-        if file.is_dir() or file.suffix.lower() in formats.TIFF_SUFFIXES:
+        if file.is_dir() or file.suffix.lower() in (".tif", ".tiff", ".btf"):
             with formats.opened(file) as document:
                 count += len(document.series) - 1
     current: list[Path] = []

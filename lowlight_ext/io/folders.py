@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lowlight_ext.io.formats import SUFFIXES, check_suffix, is_zarr
+from lowlight_ext.io.registry import SUFFIXES, format_for, is_zarr
 
 
 def is_folder(path: Path) -> bool:
@@ -88,7 +88,7 @@ def _check_distinct(pairs: list[tuple[Path, Path]]) -> None:
     around_inputs = {_identity(p): source for source, _ in pairs for p in source.resolve().parents}
     writers: dict[str, Path] = {}
     for source, output in pairs:
-        check_suffix(output)
+        format_for(output)
         places = [p for p in (output, *output.resolve().parents) if p.exists()]
         harmed = [inputs[key] for key in map(_identity, places) if key in inputs]
         if output.exists() and _identity(output) in around_inputs:

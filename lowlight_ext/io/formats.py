@@ -1,4 +1,4 @@
-"""Picks the reader or writer for a path."""
+"""Reads and writes a path in whichever format it has."""
 
 import contextlib
 from collections.abc import Iterator
@@ -11,17 +11,10 @@ from numpy.typing import NDArray
 
 from lowlight_ext.atomic import replacing
 from lowlight_ext.image.axes import Index, Source
-from lowlight_ext.io import pictures, tiff_reader, tiff_writer
+from lowlight_ext.io import pictures
 from lowlight_ext.io.document import Document, Output
+from lowlight_ext.io.registry import format_for, format_of
 from lowlight_ext.io.views import OnDemand, whole
-
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
-SUFFIXES = (*pictures.FORMATS, *TIFF_SUFFIXES, ".zarr")
-_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
-
-
-def is_zarr(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in _ZARR_MARKERS)
 
 
 @contextlib.contextmanager
@@ -31,48 +24,19 @@ def opened(path: Path) -> Iterator[Document]:
         raise FileNotFoundError(f"{path} does not exist")
     with contextlib.ExitStack() as stack:
         with _reading(path):
-            if path.is_dir():
-                from lowlight_ext.io import zarr_reader  # zarr is slow to import.
-
-                document = zarr_reader.read(path)
-            elif path.suffix.lower() in TIFF_SUFFIXES:
-                document = stack.enter_context(tiff_reader.opened(path))
-            else:
-                document = pictures.read(path)
+            document = format_of(path).reader.read(path, stack)
         series = [replace(each, pixels=_guarded(each.pixels, path)) for each in document.series]
         yield replace(document, series=series)
 
 
 def check_writable(target: Path, document: Document, outputs: list[Output]) -> None:
     """Refuse, before any work, a format that cannot hold the result."""
-    suffix = check_suffix(target)
-    if suffix in pictures.FORMATS:
-        pictures.check(target, outputs)
-    elif suffix in TIFF_SUFFIXES:
-        tiff_writer.check(target, document, outputs)
-    else:
-        from lowlight_ext.io import zarr_writer
-
-        zarr_writer.check(document, outputs)
+    format_for(target).writer.check(target, document, outputs)
 
 
 def write(target: Path, document: Document, outputs: list[Output]) -> None:
-    suffix = check_suffix(target)
     with replacing(target) as path:
-        if suffix in pictures.FORMATS:
-            pictures.write(path, target, outputs[0])
-        elif suffix in TIFF_SUFFIXES:
-            tiff_writer.write(path, document, outputs)
-        else:
-            from lowlight_ext.io import zarr_writer
-
-            zarr_writer.write(path, document, outputs)
-
-
-def check_suffix(target: Path) -> str:
-    if (suffix := target.suffix.lower()) not in SUFFIXES:
-        raise ValueError(f"cannot write {target}: its suffix must be one of {', '.join(SUFFIXES)}")
-    return suffix
+        format_for(target).writer.write(path, target, document, outputs)
 
 
 def read_picture(path: Path) -> NDArray[Any]:

@@ -5,6 +5,7 @@ import json
 import struct
 import warnings
 import zlib
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ _PNG_HEADER = 33  # The signature and IHDR.
 _RECORD_TAG = ExifTags.Base.ImageHistory
 
 
-def read(path: Path) -> Document:
+def read(path: Path, resources: ExitStack) -> Document:
     with (
         warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
         Image.open(path, formats=[*FORMATS.values(), "TIFF"]) as picture,
@@ -54,7 +55,7 @@ def read(path: Path) -> Document:
     return Document("picture", [series])
 
 
-def check(target: Path, outputs: list[Output]) -> None:
+def check(target: Path, document: Document, outputs: list[Output]) -> None:
     """Refuse what the format cannot hold."""
     name, series, dtype = FORMATS[target.suffix.lower()], outputs[0].series, outputs[0].dtype
     height, width, samples = map(series.size, "YXS")
@@ -77,7 +78,8 @@ def check(target: Path, outputs: list[Output]) -> None:
     raise ValueError(f"{name} cannot hold {problem}: {advice}")
 
 
-def write(path: Path, target: Path, output: Output) -> None:
+def write(path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
+    (output,) = outputs
     series, name = output.series, FORMATS[path.suffix.lower()]
     pixels = np.empty(series.pixels.shape, output.dtype)
     record = output.fill(pixels)

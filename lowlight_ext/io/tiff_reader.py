@@ -30,13 +30,9 @@ _DIRECT = {
 }
 
 
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[Document]:
-    with contextlib.ExitStack() as stack:
-        with _failing_on_logged_errors():
-            file = stack.enter_context(tifffile.TiffFile(path))
-            document = _document(path, file)
-        yield document
+def read(path: Path, resources: contextlib.ExitStack) -> Document:
+    with _failing_on_logged_errors():
+        return _document(path, resources.enter_context(tifffile.TiffFile(path)))
 
 
 def _document(path: Path, file: tifffile.TiffFile) -> Document:
@@ -45,7 +41,7 @@ def _document(path: Path, file: tifffile.TiffFile) -> Document:
     first = file.series[0]
     page = first.keyframe
     if page.photometric not in _DIRECT and not _is_jpeg_colour(page):
-        return pictures.read(path)  # CMYK and Lab, which only photos use.
+        return pictures.read(path, contextlib.ExitStack())  # CMYK and Lab, which only photos use.
     # In these two, a colour map is a way to display the data.
     scientific = file.is_imagej or file.is_ome
     series = [_series(path, file, each, as_shown=not scientific) for each in file.series]

@@ -45,7 +45,7 @@ def check(target: Path, document: Document, outputs: list[Output]) -> None:
         raise OSError(f"the result takes {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB are free")
 
 
-def write(path: Path, document: Document, outputs: list[Output]) -> None:
+def write(path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
     kind = _kind(path, document, outputs)
     stored = [_arranged(kind, output) for output in outputs]
     offsets = _write_empty(path, kind, document, stored)

@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.image.axes import Index, Layout, Sink, Source, relative_to, shape_of
+from lowlight_ext.image.axes import Grid, Index, Layout, Sink, Source, relative_to, shape_of
 
 _READ_AHEAD_BYTES = 2**28
+_BLOCK_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,15 @@ class OnDemand:
 
 def whole(source: Source) -> NDArray[Any]:
     return np.asarray(source[tuple(slice(0, size) for size in source.shape)])
+
+
+def blocks(shape: Sequence[int], axes: str) -> Grid:
+    """Cut an array into parts of single planes, each of a size that is easy to hold."""
+    sides = [_BLOCK_SIDE if letter in "YXS" else 1 for letter in axes]
+    return [
+        [slice(start, min(start + side, size)) for start in range(0, size, side)]
+        for size, side in zip(shape, sides, strict=True)
+    ]
 
 
 def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OnDemand:

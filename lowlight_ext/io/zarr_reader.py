@@ -1,6 +1,7 @@
 """Reads OME-Zarr, versions 0.1 to 0.5: single images, collections and plates."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,14 +30,15 @@ class Native(NamedTuple):
     places: list[Place]
 
 
-def read(path: Path) -> Document:
+def read(path: Path, resources: ExitStack) -> Document:
     root = zarr.open(LocalStore(path, read_only=True), mode="r")
     if isinstance(root, zarr.Array):
         names = getattr(root.metadata, "dimension_names", None) or [None] * root.ndim
         return Document("ome-zarr", [_plain(root, "".join(_letter({"name": n}) for n in names))])
+    top = zarr.open_group(root.store, mode="r", use_consolidated=False)
     found = [
         _image(group, index)
-        for group in _image_groups(zarr.open_group(root.store, mode="r", use_consolidated=False))
+        for group in _image_groups(path, top)
         for index in range(len(ome(group)["multiscales"]))
     ]
     if not found:
@@ -52,14 +54,14 @@ def ome(group: zarr.Group) -> dict[str, Any]:
     return attributes.get("ome", attributes)
 
 
-def _image_groups(group: zarr.Group) -> Iterator[zarr.Group]:
+def _image_groups(store: Path, group: zarr.Group) -> Iterator[zarr.Group]:
     if "multiscales" in ome(group):
         yield group
         return
-    names = (path.name for path in Path(group.store.root, group.path).iterdir())  # type: ignore[attr-defined]
+    names = (path.name for path in (store / group.path).iterdir())
     for name in sorted(names, key=lambda name: (len(name), name)):
         if name != "labels" and isinstance(child := group.get(name), zarr.Group):
-            yield from _image_groups(child)
+            yield from _image_groups(store, child)
 
 
 def _image(group: zarr.Group, index: int) -> tuple[Series, Place]:

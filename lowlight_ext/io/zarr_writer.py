@@ -26,13 +26,13 @@ _COARSEST_SIDE = 1024
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
-def check(document: Document, outputs: list[Output]) -> None:
+def check(target: Path, document: Document, outputs: list[Output]) -> None:
     if not _mirrors(document, outputs):
         for output in outputs:
             _named_axes(output.series)
 
 
-def write(path: Path, document: Document, outputs: list[Output]) -> None:
+def write(path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
     if _mirrors(document, outputs):
         _write_copy(path, document.native, outputs)
         return
@@ -49,6 +49,12 @@ def stored_order(series: Series) -> list[int]:
     """Return the axes of `series` in the order that a new store has them."""
     letters = _named_axes(series).axes
     return sorted(range(len(letters)), key=lambda axis: _ORDER.index(letters[axis]))
+
+
+def stored_levels(path: Path) -> list[Any]:
+    """Return the arrays of a new store's one image, finest first."""
+    group = zarr.open_group(LocalStore(path, read_only=True), mode="r")
+    return [group[dataset["path"]] for dataset in ome(group)["multiscales"][0]["datasets"]]
 
 
 def _mirrors(document: Document, outputs: list[Output]) -> bool:

@@ -167,8 +167,8 @@ def cut_stack(path):
         ("a.zarr", lambda p: zarr.create_array(p, shape=(2**30, 2**30), dtype="u1"), "limit"),
         ("a.zarr", zarr.create_group, "no OME-Zarr image"),
         ("a.tif", cut_stack, "damaged|cut short"),
-        ("a.tif", lambda path: path.write_text("not an image"), "not a TIFF"),
-        ("a.jpg", lambda path: path.touch(), "cannot identify"),
+        ("a.tif", lambda path: path.write_text("not an image"), "none of the formats .* TIFF"),
+        ("a.jpg", lambda path: path.touch(), "none of the formats"),
     ],
 )
 def test_a_spoilt_file_is_named_with_the_cause(tmp_path, name, make, cause):
