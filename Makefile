@@ -34,7 +34,7 @@ asan: .venv/built .venv/dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONPATH="build/asan/site:$$(echo .venv/lib/*/site-packages)" $(BIN)/python -SP -m pytest \
-		tests/ops/test_bad_input.py tests/ops/test_values.py tests/ops/test_inference.py
+		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py
 
 # Uses the Python and torch that are already installed, and no network.
 gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site:$(PYTHONPATH)

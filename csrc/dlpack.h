@@ -38,8 +38,9 @@ inline Device device(const Header& header) {
   return host ? Device{kCpu, 0} : header.device;
 }
 
+constexpr uint8_t kUnsigned = 1, kFloat = 2, kBrainFloat = 4;
+
 inline DType dtype(const Header& header) {
-  constexpr uint8_t kFloat = 2, kBrainFloat = 4;
   if (header.lanes == 1) {
     if (header.type_code == kBrainFloat && header.bits == 16) return DType::kBFloat16;
     if (header.type_code == kFloat && header.bits == 16) return DType::kFloat16;
@@ -49,10 +50,10 @@ inline DType dtype(const Header& header) {
   throw std::invalid_argument("tensors must be float16, bfloat16, float32 or float64");
 }
 
-// Missing axes are added in front, as broadcasting does.
-inline Tensor view(const Header& header) {
+// Missing axes are added in front, as broadcasting does. The caller checks the element type.
+inline Tensor untyped_view(const Header& header) {
   if (header.ndim > 4) throw std::invalid_argument("tensors must have at most 4 axes");
-  Tensor tensor{header.data + header.byte_offset, dtype(header), {1, 1, 1, 1}, {}};
+  Tensor tensor{header.data + header.byte_offset, DType{}, {1, 1, 1, 1}, {}};
   int64_t dense_stride = 1;
   for (int from = header.ndim - 1, axis = 3; from >= 0; --from, --axis) {
     tensor.size[axis] = header.shape[from];
@@ -60,9 +61,16 @@ inline Tensor view(const Header& header) {
     dense_stride *= header.shape[from];
   }
   if (tensor.numel() && !header.data) throw std::invalid_argument("a tensor has no storage");
-  if (reinterpret_cast<uintptr_t>(tensor.data) % item_size(tensor.dtype)) {
+  if (reinterpret_cast<uintptr_t>(tensor.data) % (header.bits / 8)) {
     throw std::invalid_argument("a tensor is not aligned to its element size; clone it first");
   }
+  return tensor;
+}
+
+inline Tensor view(const Header& header) {
+  const DType type = dtype(header);
+  Tensor tensor = untyped_view(header);
+  tensor.dtype = type;
   return tensor;
 }
 

@@ -1,4 +1,5 @@
-// Binds the inference kernels. Images are N×H×W×C buffers, and every shape is checked here.
+// Binds the engine's kernels. Images are N×C×H×W DLPack capsules with their channels last in
+// memory, and every shape is checked here.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -10,30 +11,32 @@
 #include <string>
 
 #include "cpu/dispatch.h"
+#include "dlpack.h"
 
 namespace lowlight::cpu::binding {
 
 namespace py = pybind11;
 
-enum Use { kRead = 0, kWrite = 1, kIntegersToo = 2 };
-
 inline void require(bool holds, const char* name, const char* problem) {
   if (!holds) throw std::invalid_argument(std::string(name) + " " + problem);
 }
 
-inline Images images(const char* name, const py::buffer& buffer, int use) {
-  const py::buffer_info info = buffer.request(use & kWrite);
-  const bool integers = info.format == "B" || info.format == "H";
-  require(info.format == "f" || (integers && use & kIntegersToo), name, "has the wrong dtype");
-  require(info.ndim == 4 && info.size > 0, name, "must have four axes, none of them empty");
-  require(info.shape[2] < 1 << 28 && info.shape[3] <= 4096, name, "is too large");
-  require(info.shape[3] == 1 || info.strides[3] == info.itemsize, name, "must be channels-last");
-  const auto stride = [&](size_t axis) { return info.strides[axis] / info.itemsize; };
-  const Sample sample = !integers            ? Sample::kFloat32
-                        : info.itemsize == 1 ? Sample::kUint8
-                                             : Sample::kUint16;
-  return {info.ptr,      sample,    info.shape[0], info.shape[1], info.shape[2],
-          info.shape[3], stride(0), stride(1),     stride(2)};
+inline Images images(const char* name, const py::capsule& capsule, bool integers_too = false) {
+  const dlpack::Header& header = dlpack::header(capsule);
+  const bool integers =
+      header.type_code == dlpack::kUnsigned && (header.bits == 8 || header.bits == 16);
+  const bool floats = header.type_code == dlpack::kFloat && header.bits == 32;
+  require(header.lanes == 1 && (floats || (integers && integers_too)), name, "has the wrong dtype");
+  require(dlpack::device(header).type == dlpack::kCpu, name, "must be on the CPU");
+  const Tensor x = dlpack::untyped_view(header);
+  require(x.numel() > 0, name, "is empty");
+  require(x.size[kC] == 1 || x.stride[kC] == 1, name, "must be channels-last");
+  require(x.size[kW] < 1 << 28 && x.size[kC] <= 4096, name, "is too large");
+  const Sample sample = floats             ? Sample::kFloat32
+                        : header.bits == 8 ? Sample::kUint8
+                                           : Sample::kUint16;
+  return {x.data,     sample,       x.size[kN],   x.size[kH],  x.size[kW],
+          x.size[kC], x.stride[kN], x.stride[kH], x.stride[kW]};
 }
 
 inline void require_shape(const char* name, const Images& actual, std::array<int64_t, 4> shape) {
@@ -41,51 +44,85 @@ inline void require_shape(const char* name, const Images& actual, std::array<int
   require(own == shape, name, "has the wrong shape");
 }
 
-inline const float* floats(const char* name, const py::buffer& buffer, int64_t count) {
-  const py::buffer_info info = buffer.request();
-  const bool dense = info.format == "f" && info.ndim == 1 && info.strides[0] == 4;
-  require(dense && info.size == count, name, "must be a float32 vector that fits the channels");
-  return static_cast<const float*>(info.ptr);
+inline float* floats(const char* name, const py::capsule& capsule, int64_t count) {
+  const Images vector = images(name, capsule);
+  const bool flat = vector.count * vector.channels * vector.height == 1 && vector.pixel_stride == 1;
+  require(flat && vector.width == count, name, "must be a vector that fits the channels");
+  return vector.at(0, 0, 0);
 }
 
-inline Images rgb_rows(const py::buffer& buffer, int use, int64_t count) {
-  const Images pixels = images("pixels", buffer, use | kIntegersToo);
+inline int64_t in_groups(int64_t channels) { return ceil_div(channels, kGroup) * kGroup; }
+
+inline Images rgb_rows(const py::capsule& capsule, int64_t count) {
+  const Images pixels = images("pixels", capsule, true);
   require_shape("pixels", pixels, {count, pixels.height, pixels.width, 3});
   require(pixels.width == 1 || pixels.pixel_stride == 3, "pixels", "must have dense rows");
   return pixels;
 }
 
-inline void conv(const py::buffer& x, const py::buffer& filters, const py::buffer& bias,
-                 const std::optional<py::buffer>& residual, const py::buffer& out, float slope,
-                 bool zero_padding, bool halve, bool twice) {
-  const Images from = images("x", x, kRead), to = images("out", out, kWrite);
-  const std::array shape = {from.count, from.height >> halve << twice, from.width >> halve << twice,
-                            to.channels};
+inline void conv(const py::capsule& x, const py::capsule& filters, const py::capsule& bias,
+                 const std::optional<py::capsule>& residual, const py::capsule& out, float slope,
+                 bool zero_padding, bool downsample, bool upsample) {
+  const Images from = images("x", x), to = images("out", out);
+  const std::array shape = {from.count, from.height >> downsample << upsample,
+                            from.width >> downsample << upsample, to.channels};
   require_shape("out", to, shape);
-  const Images added = residual ? images("residual", *residual, kRead) : Images{};
+  const Images added = residual ? images("residual", *residual) : Images{};
   if (residual) require_shape("residual", added, shape);
-  const int64_t padded = ceil_div(to.channels, kGroup) * kGroup;
-  const float* weights = floats("filters", filters, kPoints * padded * from.channels);
-  const float* biases = floats("bias", bias, padded);
+  const float* weights =
+      floats("filters", filters, kPoints * in_groups(to.channels) * from.channels);
+  const float* biases = floats("bias", bias, in_groups(to.channels));
   const py::gil_scoped_release no_gil;
-  inference().conv({from, added, to, weights, biases, slope, zero_padding, halve, twice});
+  inference().conv({{from, zero_padding, downsample}, added, to, weights, biases, slope, upsample});
 }
 
-inline void photo_input(const py::buffer& pixels, const py::buffer& blocks, float scale, float gain,
-                        std::array<float, 2> cues) {
-  const Images to = images("blocks", blocks, kWrite), from = rgb_rows(pixels, kRead, to.count);
+inline void conv_backward(const py::capsule& x, const py::capsule& out,
+                          const py::capsule& out_gradient, const py::capsule& transposed_filters,
+                          const std::optional<py::capsule>& x_gradient,
+                          const py::capsule& filter_gradients, const py::capsule& bias_gradients,
+                          int parts, float slope, bool zero_padding, bool downsample) {
+  const Images from = images("x", x), to = images("out", out),
+               gradient = images("out_gradient", out_gradient);
+  const std::array shape = {from.count, from.height >> downsample, from.width >> downsample,
+                            to.channels};
+  require_shape("out", to, shape);
+  require_shape("out_gradient", gradient, shape);
+  const Images back = x_gradient ? images("x_gradient", *x_gradient) : Images{};
+  if (x_gradient)
+    require_shape("x_gradient", back, {from.count, from.height, from.width, from.channels});
+  require(parts > 0, "parts", "must be positive");
+  const float* transposed = floats("transposed_filters", transposed_filters,
+                                   kPoints * in_groups(from.channels) * to.channels);
+  const int64_t sums = parts * in_groups(to.channels);
+  float* filters = floats("filter_gradients", filter_gradients, sums * kPoints * from.channels);
+  float* biases = floats("bias_gradients", bias_gradients, sums);
+  const py::gil_scoped_release no_gil;
+  inference().conv_backward({{from, zero_padding, downsample},
+                             to,
+                             gradient,
+                             back,
+                             transposed,
+                             filters,
+                             biases,
+                             parts,
+                             slope});
+}
+
+inline void photo_input(const py::capsule& pixels, const py::capsule& blocks, float scale,
+                        float gain, std::array<float, 2> cues) {
+  const Images to = images("blocks", blocks), from = rgb_rows(pixels, to.count);
   const bool covers = 2 * to.height >= from.height && 2 * to.width >= from.width;
   require(covers && to.channels == kPhotoInputs, "blocks", "has the wrong shape");
   const py::gil_scoped_release no_gil;
   inference().photo_input({from, to, scale, gain, {cues[0], cues[1]}});
 }
 
-inline void photo_output(const py::buffer& blocks, const py::buffer& advice,
-                         const py::buffer& pixels, int top, int left, float change_weight,
+inline void photo_output(const py::capsule& blocks, const py::capsule& advice,
+                         const py::capsule& pixels, int top, int left, float change_weight,
                          float exponent_weight, float gain, float new_gain, float scale,
                          std::array<float, 3> log2_balance) {
-  const Images from = images("blocks", blocks, kRead), advised = images("advice", advice, kRead);
-  const Images to = rgb_rows(pixels, kWrite, from.count);
+  const Images from = images("blocks", blocks), advised = images("advice", advice);
+  const Images to = rgb_rows(pixels, from.count);
   require(from.channels == kPhotoInputs, "blocks", "has the wrong shape");
   require_shape("advice", advised, {from.count, from.height, from.width, kPhotoOutputs});
   const bool inside = top + to.height <= 2 * from.height && left + to.width <= 2 * from.width;
@@ -107,6 +144,7 @@ inline void photo_output(const py::buffer& blocks, const py::buffer& advice,
 
 inline void bind(py::module_& module) {
   module.def("conv", &conv);
+  module.def("conv_backward", &conv_backward);
   module.def("photo_input", &photo_input);
   module.def("photo_output", &photo_output);
 }

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import Index, Layout, Sink, relative_to, shape_of
 from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.io import formats, pyramid
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Record
 from lowlight_ext.io.views import OnDemand, Shifted
 from lowlight_ext.pipeline.analysis import analyse
-from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.job import Job, PreparedTile
 from lowlight_ext.pipeline.options import Options
 from lowlight_ext.pipeline.recipe import Recipe

@@ -1,4 +1,4 @@
-// Kernels for running trained networks on the CPU. They have no gradients.
+// The kernels with which the engine runs networks on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -25,15 +25,31 @@ constexpr int kPoints = 36;
 // Filters and biases are padded to groups of this many outputs, whatever the vector width.
 constexpr int kGroup = 16;
 
+struct ConvInput {
+  Images x;
+  bool zero_padding;  // Otherwise the border repeats.
+  bool downsample;    // Average over 2×2 pixels first.
+};
+
 // out = leaky_relu(convolution(x) + bias) + residual
 struct Conv {
-  Images x, residual, out;  // `residual.data` may be null.
-  const float* filters;     // Transformed: [point][group][input][output in the group].
+  ConvInput input;
+  Images residual, out;  // `residual.data` may be null.
+  const float* filters;  // Transformed: [point][group][input][output in the group].
   const float* bias;
   float slope;
-  bool zero_padding;  // Otherwise the border repeats.
-  bool halve;         // Average `x` over 2×2 pixels first.
-  bool twice;         // Repeat the result over 2×2 pixels before the residual is added.
+  bool upsample;  // Repeat the result over 2×2 pixels before the residual is added.
+};
+
+// Of a Conv with no residual and no upsampling. The gradients are added to what is there.
+struct ConvBackward {
+  ConvInput input;
+  Images out, out_gradient, x_gradient;  // `x_gradient.data` may be null.
+  const float* transposed_filters;       // With inputs and outputs exchanged.
+  // The images are shared among `parts`, each with its own sums, so that no two threads meet.
+  float *filter_gradients, *bias_gradients;
+  int64_t parts;
+  float slope;
 };
 
 // The photo network's pixels: 2×2 blocks, colour by colour, and then two cues or three exponents.
@@ -56,6 +72,7 @@ struct PhotoOutput {
 
 struct Inference {
   void (*conv)(const Conv&);
+  void (*conv_backward)(const ConvBackward&);
   void (*photo_input)(const PhotoInput&);
   void (*photo_output)(const PhotoOutput&);
 };

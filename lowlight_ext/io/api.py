@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 from tqdm.auto import tqdm
 
+from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import ChannelAxis
 from lowlight_ext.io import folders, formats
 from lowlight_ext.io.convert import Conversion
@@ -18,7 +19,6 @@ from lowlight_ext.io.document import Record
 from lowlight_ext.networks.store import shared_model
 from lowlight_ext.pipeline.analysis import Image, analyse
 from lowlight_ext.pipeline.api import _merges_recipe
-from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline.recipe import Recipe
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lowlight_ext.engine import choose_device
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Layout, Sink
 from lowlight_ext.io import formats
 from lowlight_ext.io.document import Output, Record, Series
 from lowlight_ext.io.views import ReadAhead
 from lowlight_ext.pipeline.analysis import analyse
-from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.job import Job, warn_of_clipping
 from lowlight_ext.pipeline.options import Options, TileSize
 from lowlight_ext.pipeline.recipe import Recipe

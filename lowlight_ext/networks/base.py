@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
-
-from lowlight_ext.networks.layers import Conv
 
 Region = tuple[slice, slice]
 Curve = Mapping[str, float]
@@ -41,14 +39,6 @@ class Model(nn.Module):
     """The resolutions at which `survey` looks, if results depend on the whole plane."""
     digest: str = ""
     """The SHA-256 of the weights, once they have been loaded from a file."""
-
-    def freeze(self) -> Self:
-        """Give up learning, for the fused inference kernels. The weights must not change again."""
-        self.requires_grad_(False)
-        for module in self.modules():
-            if isinstance(module, Conv):
-                module.freeze()
-        return self
 
     def survey(self, samples: list[Tensor], *, denoise: bool) -> Any:
         """Gather the statistics of one plane that `restore` needs for a part of it.

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lowlight_ext.ops import inference, workspace
-
 
 class Conv(nn.Module):
     """A 3×3 convolution that keeps the size, then a leaky ReLU, then an optional residual.
@@ -18,9 +16,9 @@ class Conv(nn.Module):
         Pad with zeros, where the default repeats the border.
     zero_sum
         Make each filter sum to 0, and so blind to an offset of its input.
-    halve
+    downsample
         First average the input over 2×2 pixels.
-    twice
+    upsample
         Repeat the result over 2×2 pixels, before the residual.
     """
 
@@ -33,13 +31,12 @@ class Conv(nn.Module):
         bias: bool = True,
         zero_padding: bool = False,
         zero_sum: bool = False,
-        halve: bool = False,
-        twice: bool = False,
+        downsample: bool = False,
+        upsample: bool = False,
     ) -> None:
         super().__init__()
         self.slope, self.zero_padding, self.zero_sum = slope, zero_padding, zero_sum
-        self.halve, self.twice = halve, twice
-        self.packed: inference.Packed | None = None
+        self.downsample, self.upsample = downsample, upsample
         self.weight = nn.Parameter(torch.empty(outputs, inputs, 3, 3))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         # Half of He's variance, as skip connections add to the signal.
@@ -50,32 +47,21 @@ class Conv(nn.Module):
             return self.weight - self.weight.mean(dim=(1, 2, 3), keepdim=True)
         return self.weight
 
-    def freeze(self) -> None:
-        """Give up learning, and use the fused kernel wherever it is faster than torch."""
-        self.requires_grad_(False)
-        if self.weight.is_cpu:
-            self.packed = inference.pack(self.filters(), self.bias)
-
-    def fuses(self, x: Tensor) -> bool:
-        return self.packed is not None and inference.serves(x)
-
-    def fused(self, x: Tensor, residual: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-        assert self.packed is not None
-        options = (self.slope, self.zero_padding, self.halve, self.twice)
-        return inference.conv(x, self.packed, residual, *options, out)
-
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self.fuses(x):
-            return self.fused(x, residual)
-        if self.halve:
+    def convolve(self, x: Tensor) -> Tensor:
+        """Do all but the upsampling and the residual."""
+        if self.downsample:
             x = F.avg_pool2d(x, 2)
         if not self.zero_padding:
             x = F.pad(x, (1, 1, 1, 1), mode="replicate")
         filters = self.filters().to(memory_format=torch.channels_last)
         x = F.conv2d(x, filters, self.bias, padding=int(self.zero_padding))
-        if self.slope != 1:
-            x = F.leaky_relu_(x, self.slope) if self.slope else x.relu_()
-        if self.twice:
+        if self.slope == 1:
+            return x
+        return F.leaky_relu_(x, self.slope) if self.slope else x.relu_()
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = self.convolve(x)
+        if self.upsample:
             x = F.interpolate(x, scale_factor=2)
         return x if residual is None else x + residual
 
@@ -85,23 +71,19 @@ class Conv(nn.Module):
             self.weight.mul_(0.05)
 
 
-def join(first: Tensor, second: Tensor) -> Tensor:
-    """Concatenate channels."""
-    if not torch.is_inference_mode_enabled() or not first.is_cpu:
+# These two are modules so that an engine can do them without fresh memory.
+class Join(nn.Module):
+    """Concatenates channels."""
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
         return torch.cat([first, second], dim=1)
-    shape = (len(first), first.shape[1] + second.shape[1], *first.shape[2:])
-    return torch.cat([first, second], dim=1, out=workspace.empty(shape))
 
 
-def side_by_side(*pairs: tuple[Conv, Tensor]) -> Tensor:
-    """Apply each convolution to its input, and concatenate the channels."""
-    if not all(conv.fuses(x) for conv, x in pairs):
+class SideBySide(nn.Module):
+    """Applies each convolution to its input, and concatenates the channels."""
+
+    def forward(self, *pairs: tuple[Conv, Tensor]) -> Tensor:
         return torch.cat([conv(x) for conv, x in pairs], dim=1)
-    widths, like = [len(conv.weight) for conv, _ in pairs], pairs[0][1]
-    joined = workspace.empty((len(like), sum(widths), *like.shape[2:]))
-    for (conv, x), part in zip(pairs, joined.split(widths, dim=1), strict=True):
-        conv.fused(x, out=part)
-    return joined
 
 
 def box_blur(images: Tensor) -> Tensor:

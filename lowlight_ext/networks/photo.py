@@ -12,10 +12,9 @@ from lowlight_ext import ops
 from lowlight_ext.networks.balance import Balance
 from lowlight_ext.networks.base import Curve, Model, Region, Restored, crop
 from lowlight_ext.networks.exposure import expose, unexpose
-from lowlight_ext.networks.layers import pad_to_multiple
+from lowlight_ext.networks.layers import Conv, pad_to_multiple
 from lowlight_ext.networks.meter import Meter
 from lowlight_ext.networks.unet import UNet
-from lowlight_ext.ops import inference
 
 Gain = TypeVar("Gain", Tensor, float)
 COLOURS = ("red", "green", "blue")
@@ -45,7 +44,7 @@ class Photo(Model):
         return exposed + crop(change, whole), crop(exponent, whole)
 
     def folds_integers(self, curve: Curve) -> bool:
-        return self.network.first.packed is not None and curve["gain"] != 1 and not curve["grey"]
+        return not isinstance(self.network.first, Conv) and curve["gain"] != 1 and not curve["grey"]
 
     def restore(
         self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool
@@ -57,7 +56,7 @@ class Photo(Model):
         gains = window.new_full((len(window), 1, 1, 1), gain, dtype=torch.float32)
         if self.folds_integers(curve):
             cues = _cues(gains)[0].flatten().tolist()
-            blocks = inference.photo_input(window, self.alignment, scale, gain, cues)
+            blocks = _photo_input(window, self.alignment, scale, gain, cues)
             return _Blocks(blocks, advice=self.network(blocks), core=core, denoise=denoise)
         exposed = expose(window * scale, gain)
         denoised, exponent = self(exposed, gains)
@@ -79,7 +78,7 @@ class Photo(Model):
             weight = _weight_of_advice(gain)
             numbers = (weight * restored.denoise, weight * share, gain, new_gain, scale)
             balance = [share * math.log2(curve[colour]) for colour in COLOURS]
-            return inference.photo_output(
+            return _photo_output(
                 restored.pixels, restored.advice, restored.core, dtype, numbers, balance
             )
         pixels = restored.pixels
@@ -130,3 +129,32 @@ def _cues(gain: Tensor) -> Tensor:
 def _weight_of_advice(gain: Gain) -> Gain:
     """A photo that needs no gain takes none of it."""
     return (1 - 1 / gain) / 4
+
+
+def _photo_input(pixels: Tensor, step: int, scale: float, gain: float, cues: list[float]) -> Tensor:
+    from lowlight_ext.engine import kernels, workspace
+
+    height, width = (-(-side // step) * step // 2 for side in pixels.shape[2:])
+    blocks = workspace.empty((len(pixels), 14, height, width))
+    if pixels.stride(3) != 3:
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
+    kernels.call("photo_input", kernels.channels_last(pixels), blocks, scale, gain, cues)
+    return blocks
+
+
+def _photo_output(
+    blocks: Tensor,
+    advice: Tensor,
+    region: Region,
+    dtype: torch.dtype,
+    numbers: tuple[float, ...],
+    log2_balance: list[float],
+) -> Tensor:
+    from lowlight_ext.engine import kernels, workspace
+
+    rows, columns = region
+    shape = (len(blocks), 3, rows.stop - rows.start, columns.stop - columns.start)
+    pixels = workspace.empty(shape, dtype)
+    place = rows.start, columns.start
+    kernels.call("photo_output", blocks, advice, pixels, *place, *numbers, log2_balance)
+    return pixels

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lowlight_ext import ops
 from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
-from lowlight_ext.networks.layers import Conv, enlarge, join, shrink
+from lowlight_ext.networks.layers import Conv, Join, enlarge, shrink
 
 _WIDTH = 32
 _REACH = 8  # Of a branch and its fusion, on their own grid.
@@ -21,6 +21,7 @@ class Branch(nn.Module):
         super().__init__()
         self.descend = nn.ModuleList(Conv(inputs, _WIDTH) for inputs in (3, *[_WIDTH] * 3))
         self.ascend = nn.ModuleList(Conv(2 * _WIDTH, _WIDTH) for _ in range(2))
+        self.join = Join()
         self.coefficients = Conv(2 * _WIDTH, 3 * degree, slope=1)
         self.coefficients.start_quiet()
 
@@ -30,7 +31,7 @@ class Branch(nn.Module):
             features.append(conv(features[-1]))
         x = features.pop()
         for conv in (*self.ascend, self.coefficients):
-            x = conv(join(features.pop(), x))
+            x = conv(self.join(features.pop(), x))
         return ops.polynomial(image, x.to(image.dtype))
 
 

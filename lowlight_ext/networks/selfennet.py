@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from lowlight_ext import ops
 from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
-from lowlight_ext.networks.layers import Conv, box_blur, enlarge, shrink, side_by_side
+from lowlight_ext.networks.layers import Conv, SideBySide, box_blur, enlarge, shrink
 
 _WIDTH = 32
 _BLOCKS = 4
@@ -46,6 +46,7 @@ class Trunk(nn.Module):
         super().__init__()
         self.image = Conv(3, _WIDTH, bias=False, zero_padding=zero_padding)
         self.hint = Conv(1, _WIDTH, bias=False, zero_padding=zero_padding)
+        self.side_by_side = SideBySide()
         self.mix = Conv(2 * _WIDTH, _WIDTH, bias=False, zero_padding=zero_padding)
         self.blocks = nn.ModuleList(Block(zero_padding) for _ in range(_BLOCKS))
         self.output = Conv(_WIDTH, outputs, slope=1, bias=False, zero_padding=zero_padding)
@@ -53,7 +54,7 @@ class Trunk(nn.Module):
 
     def forward(self, image: Tensor, hint: Tensor, gates: Gates, name: str) -> Tensor:
         """Gates that are missing under `name` are pooled from this image, and added."""
-        x = self.mix(side_by_side((self.image, image), (self.hint, hint)))
+        x = self.mix(self.side_by_side((self.image, image), (self.hint, hint)))
         for index, block in enumerate(self.blocks):
             x, gates[name, index] = block(x, gates.get((name, index)))
         return self.output(x).to(image.dtype)

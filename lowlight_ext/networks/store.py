@@ -82,8 +82,10 @@ def serialise(
 
 @functools.lru_cache(maxsize=8)
 def _cached(model: str, device: torch.device, file_version: tuple[int, ...]) -> Model:
+    from lowlight_ext.engine import prepare
+
     with torch.inference_mode(False):
-        return load_model(model).to(device).freeze()
+        return prepare(load_model(model), device)
 
 
 def _is_safetensors(path: Path) -> bool:

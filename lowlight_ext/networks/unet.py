@@ -29,9 +29,9 @@ class UNet(nn.Module):
         top, bottom = _WIDTHS[0], _WIDTHS[-1]
         self.first = conv(inputs, top, zero_sum=equivariant)
         self.encode = nn.ModuleList(conv(width, width) for width in _WIDTHS)
-        self.down = nn.ModuleList(conv(*pair, halve=True) for pair in pairwise(_WIDTHS))
+        self.down = nn.ModuleList(conv(*pair, downsample=True) for pair in pairwise(_WIDTHS))
         self.middle = conv(bottom, bottom)
-        self.up = nn.ModuleList(conv(b, a, twice=True) for a, b in pairwise(_WIDTHS))
+        self.up = nn.ModuleList(conv(b, a, upsample=True) for a, b in pairwise(_WIDTHS))
         self.decode = nn.ModuleList(conv(width, width) for width in _WIDTHS[:-1])
         self.last = conv(top, outputs, slope=1)
         self.last.start_quiet()

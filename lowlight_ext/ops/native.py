@@ -9,7 +9,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from lowlight_ext import _native as core
 
-__all__ = ["call", "core", "cuda_problem", "has_kernels", "ready"]
+__all__ = ["call", "core", "cuda_problem", "has_kernels", "ready", "to_dlpack"]
 
 _LARGE_BYTES = 2**23
 

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext.engine import running
 from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
 from lowlight_ext.image.ranges import dtype_white, photo_white, unclipped_limits
 from lowlight_ext.networks import ARCHITECTURES, Model, Photo
 from lowlight_ext.networks.store import shared_model, weights_path
 from lowlight_ext.pipeline import curves, sampling
-from lowlight_ext.pipeline.devices import running
 from lowlight_ext.pipeline.levels import Gauge
 from lowlight_ext.pipeline.metering import Thumbnail, exposure
 from lowlight_ext.pipeline.options import Options, Range

@@ -8,9 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import ChannelAxis
 from lowlight_ext.pipeline.analysis import analyse
-from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.pipeline.fit import with_options
 from lowlight_ext.pipeline.job import Job, warn_of_clipping
 from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size

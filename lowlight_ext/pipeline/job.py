@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lowlight_ext.engine import choose_device, running
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, check_image, find_layout, shape_of
 from lowlight_ext.networks import Model
@@ -18,7 +19,6 @@ from lowlight_ext.networks.base import Region, widen
 from lowlight_ext.networks.store import shared_model
 from lowlight_ext.pipeline import surveys
 from lowlight_ext.pipeline.analysis import Image, layout_for
-from lowlight_ext.pipeline.devices import choose_device, running
 from lowlight_ext.pipeline.fit import check_fit
 from lowlight_ext.pipeline.options import TileSize, check_tile_size
 from lowlight_ext.pipeline.recipe import Recipe

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lowlight_ext.training.checkpoint import Progress, State, snapshot
+from lowlight_ext.training.optimiser import Optimiser
 from lowlight_ext.training.stage import Stage
 
 _REPORTS_PER_STAGE = 200
@@ -57,7 +58,7 @@ class Loop:
         At each yield, `state` and the model are all that is needed to go on later.
         """
         parameters = list(stage.module.parameters())
-        optimiser = torch.optim.Adam(parameters, betas=(0.9, 0.99), eps=1e-12, fused=True)
+        optimiser = Optimiser(parameters, orthogonal=stage.orthogonal)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state.optimiser})
         recent: dict[str, list[float]] = defaultdict(list)
         done = budget.done(state)

@@ -14,12 +14,12 @@ import torch
 from tqdm.auto import tqdm
 
 from lowlight_ext.atomic import write_bytes
+from lowlight_ext.engine import choose_device, learning
 from lowlight_ext.io.comparison import save_comparison
 from lowlight_ext.io.folders import image_files
 from lowlight_ext.networks import ARCHITECTURES, Model, load_model
 from lowlight_ext.networks.store import serialise
 from lowlight_ext.pipeline.api import enhance
-from lowlight_ext.pipeline.devices import choose_device
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
 from lowlight_ext.training.checkpoint import Progress, State
 from lowlight_ext.training.loop import Loop, share_budget
@@ -130,7 +130,10 @@ def train(
     shares = np.cumsum([0, *(stage.steps for stage in stages)]) / sum(s.steps for s in stages)
     saved, stopped = time.monotonic(), False
     layout = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with tqdm(total=1.0, disable=not progress, bar_format=layout, mininterval=1) as bar:
+    with (
+        tqdm(total=1.0, disable=not progress, bar_format=layout, mininterval=1) as bar,
+        learning(network, setting.device),
+    ):
         while state.stage < len(stages) and not stopped:
             index, stage = state.stage, stages[state.stage]
             bar.set_description(stage.name)

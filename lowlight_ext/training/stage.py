@@ -46,6 +46,8 @@ class Stage:
     """By default. A budget is shared among the stages in these proportions."""
     rate: Callable[[float], float]
     """The learning rate, from the share of the stage that is done."""
+    orthogonal: bool = False
+    """Whether filters take the orthogonalised steps of `Optimiser`."""
 
     def slowed(self, factor: float) -> "Stage":
         return replace(self, rate=lambda done: factor * self.rate(done))

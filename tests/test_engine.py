@@ -1,0 +1,139 @@
+"""The engine's kernels against the torch code that they stand in for."""
+
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lowlight_ext import _native, engine
+from lowlight_ext.engine import kernels, workspace
+from lowlight_ext.engine.modules import FrozenConv
+from lowlight_ext.networks import load_model
+from lowlight_ext.networks.layers import Conv
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(params=_native.instruction_sets(), autouse=True)
+def _instruction_set(request, monkeypatch):
+    best = _native.instruction_set()
+    _native.use_instruction_set(request.param)
+    monkeypatch.setattr(kernels, "FASTER_ON", {request.param})
+    yield
+    _native.use_instruction_set(best)
+
+
+def frozen(conv):
+    (prepared,) = engine.prepare(torch.nn.Sequential(conv), CPU)
+    assert isinstance(prepared, FrozenConv)
+    return prepared
+
+
+def check_conv(conv, x, with_residual):
+    exact, exact_x = copy.deepcopy(conv).double(), x.double().requires_grad_()
+    residual = torch.randn(exact(exact_x).shape) if with_residual else None
+    expected = exact(exact_x, residual)
+    torch.testing.assert_close(frozen(conv)(x, residual).double(), expected, atol=2e-4, rtol=0)
+
+    # Rounding decides on which side of the activation's kink a value near 0 falls.
+    clear = (expected - (residual if with_residual else 0)).abs() > 1e-4
+    weights, x = torch.randn(expected.shape) * clear, x.detach().requires_grad_()
+    with engine.learning(network := torch.nn.Sequential(conv), CPU):
+        assert network[0] is not conv
+        network[0](x, residual).backward(weights)
+    assert network[0] is conv
+    expected.backward(weights.double())
+    for ours, theirs in zip([x, *conv.parameters()], [exact_x, *exact.parameters()], strict=True):
+        tolerance = 2e-4 * max(float(theirs.grad.abs().max()), 1)
+        torch.testing.assert_close(ours.grad.double(), theirs.grad, atol=tolerance, rtol=0)
+
+
+@given(
+    channels=st.tuples(*[st.sampled_from([1, 3, 8, 15, 16, 17, 32, 48])] * 2),
+    size=st.tuples(st.integers(1, 3), st.integers(2, 21), st.integers(2, 70)),
+    slope=st.sampled_from([0, 0.1, 1]),
+    flags=st.tuples(*[st.booleans()] * 7),
+)
+def test_conv_and_its_gradients_match_torch(channels, size, slope, flags):
+    *options, with_residual, cropped = flags
+    names = ("bias", "zero_padding", "zero_sum", "downsample", "upsample")
+    conv = Conv(*channels, slope=slope, **dict(zip(names, options, strict=True)))
+    if conv.bias is not None:
+        torch.nn.init.normal_(conv.bias)
+    x = torch.randn(size[0], channels[0], size[1] + cropped, size[2] + cropped)
+    if cropped:
+        x = x.contiguous(memory_format=torch.channels_last)[..., 1:, 1:]
+    check_conv(conv, x, with_residual)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (190, 201)], ids=["pixel", "row", "streamed"])
+def test_conv_at_extreme_sizes(size):
+    check_conv(Conv(5, 32), torch.randn(1, 5, *size), with_residual=True)
+
+
+def test_conv_does_not_depend_on_threads_or_batch():
+    conv, x, threads = frozen(Conv(32, 32)), torch.randn(3, 32, 50, 70), torch.get_num_threads()
+    together = conv(x)
+    torch.set_num_threads(1)
+    try:
+        assert torch.equal(conv(x[1:2]), together[1:2])
+    finally:
+        torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("name", ["fluorescence", "polynet"])
+def test_a_prepared_network_is_a_copy_that_gives_the_same(name):
+    network = load_model(name)
+    x = torch.rand(2, 1 if name == "fluorescence" else 3, 37, 50) / 3
+    prepared = engine.prepare(network, CPU)
+    assert not any(isinstance(layer, Conv) for layer in prepared.modules())
+    assert all(parameter.requires_grad for parameter in network.parameters())
+    torch.testing.assert_close(prepared(x), network(x), atol=0.5 / 255, rtol=0)
+
+
+def fitting_arguments(kernel):
+    x, out = workspace.empty((2, 3, 8, 6)).zero_(), workspace.empty((2, 5, 8, 6)).zero_()
+    if kernel == "conv":
+        parameters = {"filters": torch.zeros(36 * 16 * 3), "bias": torch.zeros(16)}
+        return {"x": x} | parameters | {"residual": out, "out": out}, (0, False, False, False)
+    return {
+        "x": x,
+        "out": out,
+        "out_gradient": out,
+        "transposed_filters": torch.zeros(36 * 16 * 5),
+        "x_gradient": x,
+        "filter_gradients": torch.zeros(2 * 36 * 16 * 3),
+        "bias_gradients": torch.zeros(2 * 16),
+    }, (2, 0, False, False)
+
+
+@pytest.mark.parametrize("kernel", ["conv", "conv_backward"])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda t: t[..., :-1],
+        lambda t: t[1:],
+        lambda t: t[:0],
+        lambda t: t.double(),
+        lambda t: t.to(torch.uint8),
+        lambda t: t.contiguous() if t.ndim == 4 else t.repeat(2)[::2],
+    ],
+)
+def test_each_tensor_that_does_not_fit_is_refused_by_name(kernel, spoil):
+    tensors, options = fitting_arguments(kernel)
+    kernels.call(kernel, *tensors.values(), *options)
+    for name, tensor in tensors.items():
+        # The shape of x is what the others are held to.
+        with pytest.raises(ValueError, match="^(x|out) " if name == "x" else f"^{name} "):
+            kernels.call(kernel, *(tensors | {name: spoil(tensor)}).values(), *options)
+
+
+def test_memory_is_reused_only_when_no_view_of_it_is_left():
+    view = workspace.empty((1, 7, 11, 13)).numpy()[0]
+    address = view.ctypes.data
+    other = workspace.empty((1, 7, 11, 13))
+    assert other.data_ptr() != address
+    del view
+    assert workspace.empty((1, 7, 11, 13)).data_ptr() == address
