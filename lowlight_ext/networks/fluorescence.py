@@ -7,11 +7,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext import ops
-from lowlight_ext.networks.base import Curve, Model, Region, Restored, crop
-from lowlight_ext.networks.layers import pad_to_multiple
-from lowlight_ext.networks.unet import UNet
+from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop
+from lowlight_ext.networks.layers import Conv, pad_to_multiple
+from lowlight_ext.networks.merge import Merge
+from lowlight_ext.networks.unet import WIDTHS, UNet
 
 _OUTLIER = 4  # Times white, and times the pixel's neighbours.
+
+
+def compress(values: Tensor, knee: float) -> Tensor:
+    """Continue along a logarithm beyond ±`knee`."""
+    excess = (values.abs() / knee).clamp_min(1).log()
+    return values.clamp(-knee, knee) * (1 + excess)
 
 
 def median_of_neighbours(images: Tensor) -> Tensor:
@@ -31,16 +38,34 @@ class Fluorescence(Model):
     channels = 1
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
 
-    def __init__(self) -> None:
+    def __init__(self, neighbours: int = 0) -> None:
         super().__init__()
-        self.config = {}
+        self.config = {"neighbours": check_option("neighbours", neighbours, 0, 8)}
+        self.neighbours = neighbours
         self.network = UNet(4, 4, equivariant=True)
+        if neighbours:
+            self.merge = Merge(neighbours)
+            self.borrowed = Conv(4 * neighbours, WIDTHS[0], slope=1, bias=False)
+            self.borrowed.start_quiet()
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Denoise N×1×H×W images."""
-        blocks = F.pixel_unshuffle(pad_to_multiple(images, self.alignment), 2)
-        change = self.network(blocks.contiguous(memory_format=torch.channels_last))
-        return images + F.pixel_shuffle(change, 2)[..., : images.shape[2], : images.shape[3]]
+    def forward(self, planes: Tensor, around: Tensor | None = None) -> Tensor:
+        """Denoise N×1×H×W planes, or those in the middle of the rows of `around`.
+
+        Each row holds the numbers of a plane and of its `neighbours` on both sides, in order.
+        """
+        height, width = planes.shape[2:]
+        planes = pad_to_multiple(planes, self.alignment)
+        if around is None:
+            blocks, conditioning = self.to_blocks(planes), None
+        else:
+            blocks, borrowed = self.merge(planes, around)
+            conditioning = self.borrowed(borrowed)
+        denoised = blocks + self.network(blocks, conditioning)
+        return F.pixel_shuffle(denoised, 2)[..., :height, :width]
+
+    @staticmethod
+    def to_blocks(planes: Tensor) -> Tensor:
+        return F.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last)
 
     def restore(
         self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lowlight_ext.networks.layers import Conv
 
-_WIDTHS = (32, 64, 96)
+WIDTHS = (32, 64, 96)
 _SLOPE = 0.1
 
 
@@ -26,18 +26,19 @@ class UNet(nn.Module):
         super().__init__()
 
         conv = partial(Conv, slope=_SLOPE, bias=not equivariant)
-        top, bottom = _WIDTHS[0], _WIDTHS[-1]
+        top, bottom = WIDTHS[0], WIDTHS[-1]
         self.first = conv(inputs, top, zero_sum=equivariant)
-        self.encode = nn.ModuleList(conv(width, width) for width in _WIDTHS)
-        self.down = nn.ModuleList(conv(*pair, downsample=True) for pair in pairwise(_WIDTHS))
+        self.encode = nn.ModuleList(conv(width, width) for width in WIDTHS)
+        self.down = nn.ModuleList(conv(*pair, downsample=True) for pair in pairwise(WIDTHS))
         self.middle = conv(bottom, bottom)
-        self.up = nn.ModuleList(conv(b, a, upsample=True) for a, b in pairwise(_WIDTHS))
-        self.decode = nn.ModuleList(conv(width, width) for width in _WIDTHS[:-1])
+        self.up = nn.ModuleList(conv(b, a, upsample=True) for a, b in pairwise(WIDTHS))
+        self.decode = nn.ModuleList(conv(width, width) for width in WIDTHS[:-1])
         self.last = conv(top, outputs, slope=1)
         self.last.start_quiet()
 
-    def forward(self, blocks: Tensor) -> Tensor:
-        return self.last(self._level(0, self.first(blocks)))
+    def forward(self, blocks: Tensor, conditioning: Tensor | None = None) -> Tensor:
+        """`conditioning` is added to the first layer's features."""
+        return self.last(self._level(0, self.first(blocks, conditioning)))
 
     def _level(self, depth: int, x: Tensor) -> Tensor:
         skip = self.encode[depth](x)

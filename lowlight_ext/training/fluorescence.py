@@ -1,74 +1,118 @@
-"""The fluorescence denoiser learns from clean images, to which it adds a detector's noise."""
+"""The fluorescence denoiser learns from clean scenes, which it records with a made detector."""
+
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence
-from lowlight_ext.networks.layers import shrink
-from lowlight_ext.training.noise import detect
+from lowlight_ext.networks.fluorescence import compress
+from lowlight_ext.training import scenes
+from lowlight_ext.training.detector import Detector
+from lowlight_ext.training.micrographs import Micrographs
+from lowlight_ext.training.noise import log_uniform, normal
 from lowlight_ext.training.patches import Patches
-from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.specimens import Specimens, specimen
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
-_COUNT, _SIDE = 8, 80
+# Counts and sides. Small patches vary more, and large ones show the network all that it reaches.
+_BATCHES = [(12, 64), (12, 64), (6, 96)]
+_REAL, _BLANK = 0.45, 0.12  # Shares of the examples.
+# Added noise is at least this many times an image's own, which the network would learn to keep.
+_NOISE_OVER_GRAIN = 3.5
+# Errors on spots count this much more. More keeps their height better, and makes more of noise.
+_SPOT_WEIGHT = 1.0
 
 
-def _spread(image: Tensor) -> Tensor:
-    """Stretch an image that uses little of its dtype, as micrographs do."""
-    lowest, highest = image.aminmax()
-    return image if highest - lowest > 0.25 else (image - lowest) / (highest - lowest + 1e-12)
-
-
-def _example(rng: np.random.Generator, clean: Tensor, *, given: bool) -> Tensor:
+def _photons(rng: np.random.Generator, scene: Tensor, grain: float) -> float:
+    """Choose how many photons a value of 1 gives."""
     kind = rng.random()
-    # Scaling by the patch's own peak alone would leave no example that is nearly all noise.
-    clean = clean / clean.max().clamp_min(1e-3) ** rng.uniform(0.5, 1)
-    if kind < (0.2 if given else 0.04):
-        return torch.cat([clean, clean])
-    if kind > 0.96:
-        clean = clean.mean().expand_as(clean)
-    elif given and kind > 0.5:
-        clean = torch.from_numpy(gaussian_filter(clean.numpy(), rng.uniform(0.6, 2), axes=(1, 2)))
-        clean = (clean - rng.random() * clean.min()) ** rng.uniform(1, 2.5)
-        clean = clean / clean.max().clamp_min(1e-3)
-    return torch.cat(detect(rng, clean))
+    limits = (0.1, 2) if kind < 0.07 else (2, 500) if kind < 0.92 else (500, 20_000)
+    most = (float(scene.mean()) + 0.01) / (_NOISE_OVER_GRAIN * grain + 1e-6) ** 2
+    return log_uniform(rng, min(limits[0], most / 4), min(limits[1], most))
+
+
+def _spots(rng: np.random.Generator, light: Tensor, detector: Detector) -> tuple[Tensor, Tensor]:
+    """Return the light of spots that are not far above the noise, and their shapes alone."""
+    depth, side = light.shape[:2]
+    count = int(log_uniform(rng, 1, 12 if rng.random() < 0.85 else 60) * (side / 64) ** 2)
+    rows, columns, starts = scenes.spots(rng, depth, side, count)
+    # One photon is the least that noise can be.
+    deviations = (detector.variance(light[depth // 2, *starts]) + 0.5).sqrt()
+    typical = log_uniform(rng, 3.5 if depth > 1 else 4.5, 12 if rng.random() < 0.85 else 50)
+    amounts = deviations * typical * (rng.uniform(0.05, 0.4) * normal(rng, (count,))).exp()
+    shapes = (rows[:, depth // 2].T @ columns[:, depth // 2]) / (rows.max() + 1e-6)
+    return torch.einsum("ndy,ndx->dyx", rows * amounts[:, None, None], columns), shapes
+
+
+def _example(
+    rng: np.random.Generator, pools: list[Patches], step: int, depth: int, side: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return noisy planes, the clean middle one, and its pixels' weights. The noise is near 1."""
+    kind, weights = rng.random(), torch.ones(side, side)
+    real, blank = kind < _REAL and len(pools) > 1, kind > 1 - _BLANK
+    if blank:
+        ramp = torch.linspace(1, 1 + rng.random() ** 4, side) * rng.uniform(0.1, 0.5)
+        scene, grain = (
+            (ramp if rng.random() < 0.5 else ramp[:, None]).expand(depth, side, side),
+            0.0,
+        )
+    else:
+        draw = partial(pools[real].example, step, rng)
+        scene, grain = scenes.scene(rng, draw, depth, side, real=real)
+    photons = _photons(rng, scene, grain)
+    detector = Detector.drawn(rng, photons)
+    light = photons * (scene + log_uniform(rng, 0.003, 0.5) * (rng.random() < 0.5))
+    if rng.random() < (0.6 if blank else 0.25):
+        added, shapes = _spots(rng, light, detector)
+        light, weights = light + added, weights + _SPOT_WEIGHT * (4 * shapes).clamp_max(1)
+    deviation, black = float(detector.variance(light.mean())) ** 0.5, float(light.min())
+    knee = max(1.5 * (float(light.max()) - black), 12 * deviation) + 1e-6
+
+    noisy, clean = (light, light) if rng.random() < 0.025 else detector.record(rng, light)
+    if rng.random() < 0.04:
+        bright = scenes.bead(rng, side) * knee * log_uniform(rng, 3, 3000)
+        shot_noise = bright.sqrt() * normal(rng, light.shape)
+        noisy, clean = (compress(x + bright - black, knee) for x in (noisy + shot_noise, clean))
+    if depth > 1 and rng.random() < 0.2:
+        # At the ends of a stack, the planes are mirrored.
+        positions = torch.arange(depth)
+        for flipped in rng.permutation(2)[: 1 + (rng.random() < 0.25)]:
+            end = depth // 2 - int(rng.integers(depth // 2))
+            mirrored = end + (torch.arange(depth) - end).abs()
+            positions = (depth - 1 - mirrored.flip(0) if flipped else mirrored)[positions]
+        noisy = noisy[positions]
+    noisy_middle, clean = noisy[depth // 2], clean[depth // 2]
+    scale = ((noisy_middle - clean).square().mean() + 3e-4 * clean.var() + 1e-4).sqrt()
+    return (noisy - clean.mean()) / scale, (clean - clean.mean()) / scale, weights
 
 
 def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
     if setting.low is not None:
         raise ValueError("fluorescence takes no `low` images, as it adds the noise itself")
-    made = Patches(Specimens(setting.seed), [setting.seed, 0], channels=1)
-    given = []
+    pools = [Patches(Specimens(setting.seed), [setting.seed, 0], as_rgb=False, slowness=3)]
     if setting.high is not None:
-        clean = Examples(setting.needs("high"))
-        # At half size, they have detail as fine as single pixels.
-        sizes = (_spread, lambda image: shrink(_spread(image), 2))
-        given = [Patches(clean, [setting.seed, i + 1], size, 1) for i, size in enumerate(sizes)]
-    pools = given + [made] * (_COUNT - len(given))
+        pools.append(Patches(Micrographs(*setting.needs("high")), [setting.seed, 1], as_rgb=False))
 
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        examples = [
-            _example(rng, pool.draw(step, rng, 1, _SIDE)[0], given=pool is not made)
-            for pool in pools
-        ]
-        batch = torch.stack(examples).to(setting.device)
-        # The network is blind to both, but 16-bit arithmetic is not.
-        spread, centre = torch.std_mean(batch[:, :1], dim=(1, 2, 3), keepdim=True)
-        noisy, clean = ((batch - centre) / (spread + 1e-6)).split(1, dim=1)
-        # The curve that follows magnifies errors near the background.
-        weight = 1 + 2 / (1 + 8 * (clean - clean.amin(dim=(2, 3), keepdim=True)))
-        error = (weight * (model(noisy) - clean).square()).mean(dim=(1, 2, 3))
+        count, side = _BATCHES[rng.integers(len(_BATCHES))]
+        depth = 1 + 2 * model.neighbours * (rng.random() < 0.45)
+        examples = [_example(rng, pools, step, depth, side) for _ in range(count)]
+        noisy, clean, weights = (
+            torch.stack(x).to(setting.device) for x in zip(*examples, strict=True)
+        )
+        around = torch.arange(count * depth).view(count, depth) if depth > 1 else None
+        denoised = model(noisy.view(-1, 1, side, side), around)[:, 0]
+        error = (weights * (denoised - clean).square()).mean(dim=(1, 2))
         # On a log scale easy and hard patches count alike, down to a floor.
-        return {"log_error": torch.log1p(error / 0.002).mean()}
+        return {"log_error": torch.log1p(error / 0.02).mean()}
 
-    return [Stage("denoiser", model, loss, 44_000, one_cycle(8e-4))]
+    return [Stage("denoiser", model, loss, 60_000, one_cycle(2e-3), orthogonal=True)]
 
 
 def preview() -> NDArray[np.float32]:
     """Return a noisy frame that no run has trained on."""
     rng = np.random.default_rng(2**40)
-    return (rng.poisson(20 * specimen(rng)) / 100).astype(np.float32)
+    return (rng.poisson(20 * np.tile(specimen(rng)[0], (2, 2))) / 100).astype(np.float32)

@@ -14,18 +14,18 @@ from torch.nn import functional as F
 from lowlight_ext.training.sources import Picture, Source
 
 _POOL_IMAGES = 64
-_POOL_SIDE = 640  # Of larger images the pool holds a part, and another each time round.
+POOL_SIDE = 640  # Of larger images the pool holds a part, and another each time round.
 
 Prepare = Callable[[Tensor], Tensor]
 
 
-def to_tensor(pictures: Sequence[Picture], channels: int = 3) -> Tensor:
-    """Stack the channels of aligned pictures, each as `channels` of them from 0 to 1."""
+def to_tensor(pictures: Sequence[Picture], *, as_rgb: bool = True) -> Tensor:
+    """Stack the channels of aligned pictures, from 0 to 1."""
     layers = []
     for picture in pictures:
         layer = torch.from_numpy(picture.pixels.astype(np.float32)).permute(2, 0, 1)
         layer = layer.div_(picture.white).clamp_(0, 1)
-        layers.append(layer.mean(0, keepdim=True) if channels == 1 else layer.expand(3, -1, -1))
+        layers.append(layer.expand(3, -1, -1) if as_rgb else layer)
     return torch.cat(layers)
 
 
@@ -33,7 +33,7 @@ class Patches:
     """Draws from a window that slides over a shuffled `source`.
 
     `prepare` sees each whole C×H×W example as it enters the pool, and may shrink it or add
-    channels.
+    channels. The window moves `slowness` times more slowly for examples that are dear to make.
     """
 
     def __init__(
@@ -41,19 +41,21 @@ class Patches:
         source: Source,
         seed: Sequence[int],
         prepare: Prepare | None = None,
-        channels: int = 3,
+        *,
+        as_rgb: bool = True,
+        slowness: int = 1,
     ) -> None:
         self._source, self._seed = source, list(seed)
-        self._prepare, self._channels = prepare, channels
+        self._prepare, self._as_rgb = prepare, as_rgb
         self._order = np.random.default_rng(self._seed).permutation(len(source))
         self._size = min(len(source), _POOL_IMAGES)
         # Larger files take longer to decode, so the window waits longer for each.
-        self._steps_per_image = 4 * math.ceil((source.largest / _POOL_SIDE) ** 2)
+        self._steps_per_image = 4 * slowness * math.ceil((source.largest / POOL_SIDE) ** 2)
         self._pool: dict[int, Tensor] = {}
 
     def example(self, step: int, rng: np.random.Generator) -> Tensor:
         """Return a whole example from the pool, in half precision."""
-        still = len(self._source) == self._size and self._source.largest <= _POOL_SIDE
+        still = len(self._source) == self._size and self._source.largest <= POOL_SIDE
         first = 0 if still else step // self._steps_per_image
         window = range(first, first + self._size)
         for position in [position for position in self._pool if position not in window]:
@@ -70,7 +72,7 @@ class Patches:
         patches = []
         for _ in range(count):
             scale = zoom ** rng.uniform(-1, 1) if zoom != 1 and rng.random() < 0.5 else 1
-            patch = _random_crop(self.example(step, rng), round(side * scale), rng).float()
+            patch = random_crop(self.example(step, rng), round(side * scale), rng).float()
             if patch.shape[1] != side:
                 patch = F.interpolate(patch[None], (side, side), mode="nearest-exact")[0]
             patch = patch.rot90(int(rng.integers(4)), (1, 2))
@@ -79,16 +81,16 @@ class Patches:
 
     def _load(self, position: int) -> Tensor:
         pictures = self._source[int(self._order[position % len(self._order)])]
-        example = to_tensor(pictures, self._channels)
+        example = to_tensor(pictures, as_rgb=self._as_rgb)
         if self._prepare:
             with torch.no_grad():
                 example = self._prepare(example)
         rng = np.random.default_rng([*self._seed, position])
-        top, left = (rng.integers(max(size - _POOL_SIDE, 0) + 1) for size in example.shape[1:])
-        return example[:, top : top + _POOL_SIDE, left : left + _POOL_SIDE].half()
+        top, left = (rng.integers(max(size - POOL_SIDE, 0) + 1) for size in example.shape[1:])
+        return example[:, top : top + POOL_SIDE, left : left + POOL_SIDE].half()
 
 
-def _random_crop(example: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+def random_crop(example: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     for axis in (1, 2):
         while example.shape[axis] < side:
             example = torch.cat([example, example.flip(axis)], dim=axis)

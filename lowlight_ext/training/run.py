@@ -186,13 +186,19 @@ def _initial_model(
         torch.default_generator.manual_seed(setting.seed)
         if unknown := options.keys() - ARCHITECTURES[name]().config.keys():
             raise TypeError(f"{name} has no option {', '.join(sorted(unknown))}")
-        if init is None:
+        start = None if init is None else load_model(init)
+        if start is None:
             full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
-            return ARCHITECTURES[name](**full_resolution | options)
-    model = load_model(init)
-    if model.architecture != name or not options.items() <= model.config.items():
-        raise ValueError(f"init: {init} holds {model.architecture} {model.config}, not this model")
-    return model
+            stacks = {"neighbours": 3} if name == "fluorescence" else {}
+            return ARCHITECTURES[name](**full_resolution | stacks | options)
+        if start.architecture == name:
+            # An option may add layers, which start afresh, but cannot change any.
+            model = ARCHITECTURES[name](**start.config | options)
+            shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
+            if all(shapes.get(key) == t.shape for key, t in start.state_dict().items()):
+                model.load_state_dict(start.state_dict(), strict=False)
+                return model
+    raise ValueError(f"init: {init} holds {start.architecture} {start.config}, not this model")
 
 
 def _command(name: str, paths: dict[str, Any], options: dict[str, Any], mixed: bool) -> str:

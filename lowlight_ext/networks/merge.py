@@ -1,0 +1,92 @@
+"""Averages a plane with its neighbours in a stack, wherever they show the same."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lowlight_ext.networks.layers import Conv, box_blur
+
+CELL = 4  # The side of the squares of pixels that share their weights.
+_WIDTH = 24
+# The differences' share in the scale of the noise. It stands in where a plane itself is flat.
+_SHARE_OF_DIFFERENCES = 0.02
+
+
+def _blocks(planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the middle planes and the others' differences from them, with 2×2 pixels first."""
+    picked, middle = F.pixel_unshuffle(planes, 2)[around], around.shape[1] // 2
+    others = torch.cat([picked[:, :middle], picked[:, middle + 1 :]], dim=1)
+    return picked[:, middle], others - picked[:, middle, None]
+
+
+def _diagonal(blocks: Tensor) -> Tensor:
+    return (blocks[:, :1] - blocks[:, 1:2] - blocks[:, 2:3] + blocks[:, 3:]) / 2
+
+
+def _cell_means(blocks: Tensor) -> Tensor:
+    rows = blocks[..., ::2, :] + blocks[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
+
+
+class Differences(nn.Module):
+    """Measures each cell. White noise gives each mean square its variance.
+
+    The channels are the mean squares of each difference's pixels, then of its 2×2 blocks, the
+    plane's own detail at three scales, and last each difference's signed mean.
+    """
+
+    def forward(self, planes: Tensor, around: Tensor) -> Tensor:
+        own, differences = _blocks(planes, around)
+        coarse, level = differences.mean(2), own.mean(1, keepdim=True)
+        spread = own - F.interpolate(_cell_means(level), scale_factor=2)
+        measures = [
+            _cell_means(differences.square().mean(2)) / 2,
+            _cell_means(coarse.square()) * 2,
+            _cell_means(_diagonal(own).square()),
+            _diagonal(F.pixel_unshuffle(level, 2)).square() * 4,
+            _cell_means(spread.square().mean(1, keepdim=True)),
+            _cell_means(coarse) * 8**0.5,
+        ]
+        return torch.cat(measures, dim=1).contiguous(memory_format=torch.channels_last)
+
+
+class WeightedMean(nn.Module):
+    """Returns the mean's 2×2 blocks, and what the pair of planes at each distance added."""
+
+    def forward(self, planes: Tensor, around: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        own, differences = _blocks(planes, around)
+        weighted = differences * F.interpolate(weights.contiguous(), scale_factor=2)[:, :, None]
+        before, after = weighted.chunk(2, dim=1)
+        pairs = before.flip(1) + after
+        mean = (own + pairs.sum(1)).contiguous(memory_format=torch.channels_last)
+        return mean, pairs.flatten(1, 2).contiguous(memory_format=torch.channels_last)
+
+
+class Merge(nn.Module):
+    """A small network weighs the neighbours. It sees only ratios, so no gain or offset matters."""
+
+    REACH = 5 * CELL  # A pixel's own cell, the blur and three layers.
+
+    def __init__(self, neighbours: int) -> None:
+        super().__init__()
+        self._others = 2 * neighbours
+        self.differences, self.mean = Differences(), WeightedMean()
+        self.layers = nn.Sequential(
+            Conv(3 * self._others + 3, _WIDTH, slope=0.1),
+            Conv(_WIDTH, _WIDTH, slope=0.1),
+            last := Conv(_WIDTH, self._others, slope=1),
+        )
+        last.start_quiet()
+
+    def forward(self, planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
+        others = self._others
+        measures = self.differences(planes, around)
+        squares, means = measures[:, :-others], measures[:, -others:]
+        fine = squares[:, 2 * others, None] + _SHARE_OF_DIFFERENCES * squares[:, :others].mean(
+            1, True
+        )
+        variance = box_blur(fine) + 1e-20
+        signed = means * variance.rsqrt()
+        features = [(squares / variance).log1p() - 0.7, signed / (1 + signed.abs() / 4)]
+        odds = self.layers(torch.cat(features, dim=1)).float().clamp(-30, 2).exp()
+        return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))
