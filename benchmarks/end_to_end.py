@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from skimage.exposure import equalize_adapthist
 
 from lowlight_ext import analyze, enhance, samples
-from lowlight_ext.networks import ARCHITECTURES, SelfEnNet, load_model
+from lowlight_ext.catalogue import MODELS
+from lowlight_ext.networks import SelfEnNet, load_network
 
 SIZES = {
     "600×400": (1, 400, 600),
@@ -38,22 +39,25 @@ def clahe(planes: NDArray[np.uint8]) -> None:
 
 def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
     """Return the seconds of each contender, and our largest difference from eager PyTorch."""
-    planes, model = planes_for(name, SIZES[label]), load_model(name)
+    planes, method = planes_for(name, SIZES[label]), runtimes.plain(load_network(name), device)
+    needs = method.needs(stacked=False)
     image, small = planes.squeeze(), label == "600×400"
-    recipe = analyze(image, model=name, device=device)
-    window = planes[0, *(runtimes.windows(size, model)[0] for size in planes.shape[1:3])].copy()
-    others = runtimes.runners(runtimes.Whole(model, recipe), window, device)
+    # The other runtimes are given one plane at a time.
+    options: dict[str, Any] = {"model": name, "stack_axis": None, "device": device}
+    recipe = analyze(image, **options)
+    window = planes[0, *(runtimes.windows(size, needs)[0] for size in planes.shape[1:3])].copy()
+    others = runtimes.runners(runtimes.Whole(method, recipe), window, device)
     ours = enhance(window.squeeze(), recipe=recipe, device=device)
     difference = int(abs(ours.astype(int) - others["Eager"](window).squeeze()).max())
     calls: dict[str, Any] = {
-        "enhance": partial(enhance, image, model=name, device=device),
+        "enhance": partial(enhance, image, **options),
         "recipe": partial(enhance, image, recipe=recipe, device=device),
-        **{other: partial(runtimes.tiled, run, planes, model) for other, run in others.items()},
+        **{other: partial(runtimes.tiled, run, planes, needs) for other, run in others.items()},
     }
     if name in ("photo", "fluorescence"):
         calls["CLAHE"] = partial(clahe, planes)
     if small and name in ("photo", "selfennet"):
-        paper = runtimes.Whole(SelfEnNet(grid=1, published=True), recipe)
+        paper = runtimes.Whole(runtimes.plain(SelfEnNet(grid=1, published=True), device), recipe)
         calls["paper"] = partial(runtimes.eager(paper, device), planes[0])
     rounds = 5 if small else 3 if label == "1080p" and name in ("photo", "fluorescence") else 1
     return in_turn(calls, rounds, repeats=2 if small else 1), difference
@@ -73,7 +77,7 @@ def main() -> None:
     device, rows, notes, differences = arguments.device, [], [], []
     columns = ["enhance", "recipe", *RUNTIMES[: 3 if device == "cpu" else 1], "CLAHE"]
     for label in arguments.sizes:
-        for name in ARCHITECTURES if SIZES[label][0] == 1 else ["fluorescence"]:
+        for name in MODELS if SIZES[label][0] == 1 else ["fluorescence"]:
             times, difference = measure(name, label, device)
             lead = min(times[other] for other in RUNTIMES if other in times) / times["recipe"]
             cells = [duration(times[column]) if column in times else "" for column in columns]

@@ -11,31 +11,43 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lowlight_ext import Recipe, ops
-from lowlight_ext.networks import Model
-from lowlight_ext.networks.base import Restored
+from lowlight_ext.engine import kernels
+from lowlight_ext.methods import METHODS, Method
+from lowlight_ext.methods.messages import Group, Needs, Window
+from lowlight_ext.networks import Network
 from lowlight_ext.pipeline.tiles import even_spans
 
 Runner = Callable[[NDArray[Any]], NDArray[Any]]
 
 
+def plain(network: Network, device: str) -> Method[Any, Any, Any]:
+    return METHODS[network.architecture](network, torch.device(device))
+
+
 class Whole(nn.Module):
     """From H×W×C uint8 pixels to the same, with the analysis already done."""
 
-    def __init__(self, model: Model, recipe: Recipe) -> None:
+    def __init__(self, method: Method[Any, Any, Any], recipe: Recipe) -> None:
         super().__init__()
-        self.model, self.curve, self.limits = model, recipe.curves[0], recipe.ranges[0]
+        self.method, self.network = method, method.network
+        self.group = Group(recipe.ranges, recipe.noise[0], recipe.curves[0], recipe.options)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        black, white = self.limits
+        (black, white), (height, width) = self.group.ranges[0], pixels.shape[:2]
         x = (pixels[None].permute(0, 3, 1, 2).float() - black) / (white - black)
-        plain = {"power_map": ops.reference.power_map, "polynomial": ops.reference.polynomial}
-        with patch.multiple(ops, **plain):
-            if self.model.channels == 1:
-                restored = Restored(self.model(x))  # Without the branch for hot pixels.
+        core, unused = (slice(0, height), slice(0, width)), np.empty(0)
+        window = Window(unused, core, None, (0, 0), (height, width), unused)
+        references = {
+            name: getattr(ops.reference, name) for name in ops.__all__ if name != "reference"
+        }
+        with patch.multiple(ops, **references), patch.object(kernels, "FASTER_ON", set()):
+            if self.method.colour:
+                toned = self.method.apply_curve(
+                    self.method.infer(x, window, self.group), self.group
+                )
             else:
-                core = (slice(0, x.shape[2]), slice(0, x.shape[3]))
-                restored = self.model.restore(x, core, self.curve, None, denoise=True)
-            toned = self.model.tone(restored, self.curve, 1)
+                # Without the search for hot pixels, whose branches cannot be exported.
+                toned = self.method.apply_curve((x, self.network(x)), self.group)
         return (toned[0].clamp(0, 1) * 255).round().permute(1, 2, 0).to(torch.uint8)
 
 
@@ -69,19 +81,19 @@ def runners(graph: nn.Module, example: NDArray[Any], device: str) -> dict[str, R
     return found
 
 
-def windows(size: int, model: Model) -> list[slice]:
+def windows(size: int, needs: Needs) -> list[slice]:
     """Return spans of one length that overlap by the halo, about as our own tiles do."""
-    spans = even_spans(size, model.tile_side, model.alignment)
-    halo = min(model.halo, 64)  # SelfEnNet's is wider only on its coarse grid.
+    spans = even_spans(size, needs.tile_side, needs.alignment)
+    halo = min(needs.halo, 64)  # SelfEnNet's is wider only on its coarse grid.
     length = min(spans[0].stop + halo * min(len(spans) - 1, 2), size)
     starts = (min(max(span.start - halo, 0), size - length) for span in spans)
     return [slice(start, start + length) for start in starts]
 
 
-def tiled(run: Runner, planes: NDArray[np.uint8], model: Model) -> NDArray[np.uint8]:
+def tiled(run: Runner, planes: NDArray[np.uint8], needs: Needs) -> NDArray[np.uint8]:
     """Do the work for N×H×W×C pixels. Overlaps are overwritten, as only the time counts."""
     result = np.empty_like(planes)
-    rows, columns = (windows(size, model) for size in planes.shape[1:3])
+    rows, columns = (windows(size, needs) for size in planes.shape[1:3])
     for index in itertools.product(range(len(planes)), rows, columns):
         result[index] = run(np.ascontiguousarray(planes[index]))
     return result

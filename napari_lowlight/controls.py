@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from magicgui.widgets import CheckBox, FileEdit, FloatSlider
 from napari.layers import Image
 
+from lowlight_ext.viewer import MODELS
 from napari_lowlight import parts
 from napari_lowlight.messages import Settings
 
@@ -62,7 +63,7 @@ class Controls:
     def refresh(self, layer: Image | None) -> None:
         """Follow the chosen layer, newly trained weights, and what a file overrides."""
         trained = [(path.name, str(path)) for path in dict.fromkeys(parts.trained_weights)]
-        parts.offer(self.model, [(name, name) for name in ("auto", *parts.MODELS)] + trained)
+        parts.offer(self.model, [(name, name) for name in ("auto", *MODELS)] + trained)
         if len(parts.trained_weights) > self._trained:
             self.model.value = str(parts.trained_weights[-1])
             self._trained = len(parts.trained_weights)

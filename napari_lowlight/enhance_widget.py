@@ -12,7 +12,7 @@ from qtpy.QtCore import QTimer
 from qtpy.QtGui import QHideEvent
 from qtpy.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
 
-from lowlight_ext.io.document import RECORD_KEY
+from lowlight_ext.viewer import RECORD_KEY
 from napari_lowlight import layers, parts
 from napari_lowlight.controls import Controls
 from napari_lowlight.details import Details

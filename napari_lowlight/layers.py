@@ -25,7 +25,7 @@ def images(viewer: ViewerModel) -> list[Image]:
 
 def remove(viewer: Viewer, layer: Layer) -> None:
     # napari 0.10 runs its pending OpenGL commands here, in whichever context is current. In any
-    # but the canvas's own, the next redraw crashes.
+    # but the canvas's own, the next redraw crashes. It has no public way to the canvas.
     viewer.window._qt_viewer.canvas.native.makeCurrent()
     viewer.layers.remove(layer)
 

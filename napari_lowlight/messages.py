@@ -11,11 +11,26 @@ from numpy.typing import NDArray
 class Settings:
     model: str
     strength: float
-    denoise: bool
+    denoise: float
     channel_axis: int | Literal["auto"] | None
     in_range: str | tuple[float, float]
     device: str
     recipe: Path | None
+
+    @property
+    def adjustable(self) -> dict[str, float]:
+        """The options that change without a new analysis, and without the networks."""
+        return {"strength": self.strength}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """Those of `analyze`."""
+        return {
+            "model": self.model,
+            "in_range": self.in_range,
+            "denoise": self.denoise,
+            **self.adjustable,
+        }
 
 
 @dataclass(frozen=True, eq=False)

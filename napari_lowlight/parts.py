@@ -10,7 +10,6 @@ from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QProgressBar, QSize
 from superqt import QCollapsible
 
 POLL_MILLISECONDS = 25
-MODELS = ("fluorescence", "photo", "selfennet", "polynet")
 
 trained_weights: list[Path] = []
 """What the Train widget has made since napari started, for the Enhance widget to offer."""

@@ -46,7 +46,7 @@ class Preview:
             return
         view = layers.in_view(source)
         analysis = replace(settings, strength=1), source.axis_labels
-        asked = analysis, (layers.point(self._viewer, source), view), settings.strength
+        asked = analysis, (layers.point(self._viewer, source), view), settings.adjustable
         if self._task and self._task.running:
             if asked[0] != self._asked[0]:
                 self._task.cancel()
@@ -81,10 +81,9 @@ class Preview:
         snapshot, kept = layers.snapshot(self._viewer, source), self._previewer
 
         def work(task: Task[Result]) -> Result:
-            from napari_lowlight.work import Previewer  # It brings in torch.
+            from napari_lowlight.work import preview  # It brings in torch.
 
-            kept[:] = kept or [Previewer()]
-            return kept[0].preview(snapshot, settings, view, task)
+            return preview(kept, snapshot, settings, view, task)
 
         return Task(work)
 

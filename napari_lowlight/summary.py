@@ -4,22 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lowlight_ext.image.axes import Index, Layout
-from lowlight_ext.pipeline.job import Job, PreparedTile
-from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext import Recipe
+from lowlight_ext.viewer import Enhanced, Layer
 from napari_lowlight.messages import Settings, Snapshot, Summary
 
 _BINS = 64
 
 
-def summarise(
-    job: Job, recipe: Recipe, tile: PreparedTile, snapshot: Snapshot, call: str
-) -> Summary:
-    """Describe the channel in view, from one tile of it."""
-    layout = job.layout
-    on_slider = layout.channel is not None and layout.channel < len(snapshot.point)
-    channel = snapshot.point[layout.channel] if on_slider and layout.channel is not None else 0
-    before, after = job.tone_curve(tile, channel, recipe.options.strength)
+def summarise(done: Enhanced, layer: Layer, call: str) -> Summary:
+    """Describe the channel in view."""
+    recipe, channel, (before, after) = done.recipe, layer.channel, done.tone_curve
     histogram = np.histogram(before, _BINS, (0, 1))[0]
     # Sorted, so equal steps of the input pick the points to draw.
     points = np.searchsorted(before, np.linspace(0, 1, _BINS) ** 2).clip(max=len(before) - 1)
@@ -32,17 +26,17 @@ def python_call(
     snapshot: Snapshot,
     settings: Settings,
     recipe: Recipe,
-    layout: Layout,
-    region: Index,
+    layer: Layer,
+    region: tuple[slice, ...],
 ) -> str:
     """Return code for napari's console that gives the same pixels."""
+    layout = layer.layout
     options: dict[str, object] = {"channel_axis": layout.channel}
     lines = ["import lowlight_ext"]
     if settings.recipe:
         lines.append(f"recipe = lowlight_ext.Recipe.load({str(settings.recipe)!r})")
     else:
-        options |= {"model": recipe.model, "strength": settings.strength}
-        options |= {"denoise": settings.denoise, "in_range": settings.in_range}
+        options |= settings.options | {"model": recipe.model}
     arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
     if settings.recipe:
         arguments += ", recipe=recipe"

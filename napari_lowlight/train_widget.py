@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
+from lowlight_ext.viewer import MODELS
 from napari_lowlight import layers, parts
 from napari_lowlight.loading import load_library
 from napari_lowlight.messages import Snapshot
@@ -50,7 +51,7 @@ class TrainWidget(QWidget):
             "Model",
             "fluorescence learns from clean images alone. photo and polynet need pairs of dark "
             "and well-lit images; selfennet takes both, unpaired.",
-            parts.MODELS,
+            sorted(MODELS),
         )
         self.fine_tune = CheckBox(
             value=True,
@@ -121,7 +122,7 @@ class TrainWidget(QWidget):
 
         def work(task: Task[Path]) -> Path:
             load_library()
-            from lowlight_ext.training import train
+            from lowlight_ext import train
 
             def watch(done: float, history: list[Any]) -> bool:
                 task.progress, task.detail = done, list(history)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lowlight_ext import _native, engine
 from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.modules import FrozenConv
-from lowlight_ext.networks import load_model
+from lowlight_ext.networks import load_network
 from lowlight_ext.networks.layers import Conv
 
 CPU = torch.device("cpu")
@@ -85,7 +85,7 @@ def test_conv_does_not_depend_on_threads_or_batch():
 
 @pytest.mark.parametrize("name", ["fluorescence", "polynet"])
 def test_a_prepared_network_is_a_copy_that_gives_the_same(name):
-    network = load_model(name)
+    network = load_network(name)
     x = torch.rand(2, 1 if name == "fluorescence" else 3, 37, 50) / 3
     prepared = engine.prepare(network, CPU)
     assert not any(isinstance(layer, Conv) for layer in prepared.modules())

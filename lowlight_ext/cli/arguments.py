@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-MODELS = ("photo", "fluorescence", "selfennet", "polynet")
+from lowlight_ext.catalogue import MODELS
 
 
 def parser() -> argparse.ArgumentParser:
@@ -55,7 +55,8 @@ def _add_files(command: argparse.ArgumentParser, output: str) -> None:
     add("-o", "--output", required=True, type=Path, help=output)
     _add_overwrite(command)
     add("--axes", help="such as ZCYX, for files that do not name theirs; S stands for RGB")
-    add("--channel-axis", type=_channel_axis, metavar="N", help="a number, none or auto")
+    add("--channel-axis", type=_axis, metavar="N", help="a number, none or auto")
+    add("--stack-axis", type=_axis, metavar="N", help="whose planes help; default: Z, else time")
     _add_options(command)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
 
@@ -65,6 +66,8 @@ def _add_options(command: argparse.ArgumentParser) -> None:
     add("--model", help=f"auto, {', '.join(MODELS)}, or a weights file")
     add("--strength", type=float, help="0 leaves tones linear; default: 1, the model's choice")
     add("--denoise", action=argparse.BooleanOptionalAction, help="default: on")
+    add("--denoise-amount", dest="denoise", type=float, metavar="SHARE", help="from 0 to 1")
+    add("--shadows", type=float, help="photo's local lift, from 0 to 2; default: 1")
     add(
         "--in-range",
         nargs="+",
@@ -93,6 +96,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--schedule", choices=["cpu", "paper"], help="the papers' take days on a GPU")
     add("--degree", type=int, help="of polynet's polynomials; default: 3")
     add("--branches", type=int, help="of polynet; default: 4")
+    add("--neighbours", type=int, help="planes on either side for fluorescence; default: 3")
     add("--grid", type=int, help="of selfennet's exponent, in pixels; default: 16")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
     add("--mixed-precision", action=argparse.BooleanOptionalAction, help="default: on a GPU")
@@ -101,7 +105,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace the output, and do not resume")
 
 
-def _channel_axis(text: str) -> int | str | None:
+def _axis(text: str) -> int | str | None:
     words = {"none": None, "auto": "auto"}
     if text.lower() not in words and not text.removeprefix("-").isdecimal():
         raise argparse.ArgumentTypeError(f"pass a number, none or auto, not '{text}'")

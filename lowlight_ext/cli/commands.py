@@ -8,6 +8,7 @@ from typing import Any
 
 import lowlight_ext as lowlight
 from lowlight_ext.atomic import replacing, write_bytes
+from lowlight_ext.catalogue import MODELS
 
 
 def demo(output: Path | None = None, model: str = "auto", overwrite: bool = False) -> None:
@@ -72,7 +73,7 @@ def evaluate(
 def info() -> None:
     import torch
 
-    from lowlight_ext.networks import ARCHITECTURES, load_model
+    from lowlight_ext.networks import load_network
     from lowlight_ext.ops import native
 
     print(f"lowlight-ext {lowlight.__version__}")
@@ -88,8 +89,8 @@ def info() -> None:
     if not torch.cuda.device_count():
         print("  torch sees no GPU")
     print("Models:")
-    for name in ARCHITECTURES:
-        model = load_model(name)
+    for name in MODELS:
+        model = load_network(name)
         size = sum(parameter.numel() for parameter in model.parameters())
         print(f"  {name:<13} {size:>8,} parameters, weights {model.digest[:12]}")
 

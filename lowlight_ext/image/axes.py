@@ -11,6 +11,7 @@ Index = tuple[slice, ...]
 Grid = list[list[slice]]
 """Spans along each axis, whose product is the tiles."""
 ChannelAxis = int | Literal["auto"] | None
+StackAxis = int | Literal["auto"] | None
 
 
 class Source(Protocol):
@@ -41,6 +42,12 @@ class Layout:
     """Whether the channels are red, green and blue, and not independent of each other."""
     alpha: bool = False
     """Whether the last channel is opacity."""
+    z: int | None = None
+    time: int | None = None
+    positions: tuple[int, ...] = ()
+    """Axes that are known to count unrelated planes, such as fields of view or scenes."""
+    stack: int | None = None
+    """The axis along which planes help each other. The pipeline settles it."""
 
     @classmethod
     def of(
@@ -62,6 +69,18 @@ class Layout:
     @property
     def planes(self) -> int:
         return math.prod(self.shape[axis] for axis in self.plane_axes)
+
+    @property
+    def plane_shape(self) -> tuple[int, int]:
+        return self.shape[self.y], self.shape[self.x]
+
+    def plane_numbers(self, index: Index) -> NDArray[np.intp]:
+        """Number the planes at `index` among all of them, in the order of `to_batch`."""
+        numbers = np.zeros(1, np.intp)
+        for axis in self.plane_axes:
+            own = np.arange(index[axis].start, index[axis].stop)
+            numbers = (numbers[:, None] * self.shape[axis] + own).ravel()
+        return numbers
 
     @property
     def whole(self) -> Index:

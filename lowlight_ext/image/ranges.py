@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.options import Range
+Range = tuple[float, float]
 
 _OVERSHOOT = 1.25
 _FARTHEST = 1e6  # From black, in ranges. Beyond it the networks' arithmetic could overflow.
@@ -53,6 +53,21 @@ def normalise(batch: NDArray[Any], ranges: Sequence[Range]) -> NDArray[np.float3
     if values.dtype != np.float32:
         values = values.clip(-_FARTHEST, _FARTHEST, out=values).astype(np.float32)
     return values
+
+
+def unmasked(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Return a plain array, which has NaN wherever a masked one is masked."""
+    if not np.ma.is_masked(pixels):
+        return np.asarray(pixels)
+    return np.ma.filled(pixels.astype(np.result_type(pixels, np.float32)), np.nan)
+
+
+def joined(parts: Sequence[NDArray[Any]], axis: int) -> NDArray[Any]:
+    """Concatenate, keeping any masks."""
+    if len(parts) == 1:
+        return parts[0]
+    masked = any(np.ma.isMaskedArray(part) for part in parts)
+    return np.ma.concatenate(parts, axis) if masked else np.concatenate(parts, axis)
 
 
 def gaps(batch: NDArray[Any]) -> NDArray[np.bool_] | None:
@@ -108,3 +123,13 @@ def unclipped_limits(limits: Range, noise: float) -> Range:
     Black lies at the background, so the lower half of the background's noise does not count.
     """
     return -1 / 255 - 3 * noise / (limits[1] - limits[0]), 1 + 1 / 255
+
+
+def widened(black: float, white: float) -> Range:
+    """Give a constant image a range, in which it is black."""
+    flat = white - black <= 1e-14 * abs(black)
+    return float(black), float(black + max(abs(black), 1) if flat else white)
+
+
+def share_outside(values: NDArray[Any], limits: Range) -> float:
+    return np.count_nonzero((values < limits[0]) | (values > limits[1])) / max(values.size, 1)

@@ -12,21 +12,21 @@ from numpy.typing import DTypeLike
 from tqdm.auto import tqdm
 
 from lowlight_ext.engine import choose_device
-from lowlight_ext.image.axes import ChannelAxis
+from lowlight_ext.image.axes import ChannelAxis, StackAxis
 from lowlight_ext.io import folders, formats
 from lowlight_ext.io.convert import Conversion
 from lowlight_ext.io.document import Record
-from lowlight_ext.networks.store import shared_model
-from lowlight_ext.pipeline.analysis import Image, analyse
-from lowlight_ext.pipeline.api import _merges_recipe
-from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.methods import load_method
+from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.pipeline.analysis import Input, make_recipe
+from lowlight_ext.pipeline.api import merges_recipe
 from lowlight_ext.pipeline.recipe import Recipe
 
 PathLike = str | os.PathLike[str]
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
-@_merges_recipe
+@merges_recipe
 def enhance_file(
     source: PathLike | Sequence[PathLike],
     target: PathLike,
@@ -40,7 +40,9 @@ def enhance_file(
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
-    denoise: bool = True,
+    denoise: float = True,
+    stack_axis: StackAxis = "auto",
+    shadows: float = 1.0,
     preserve_range: bool = False,
     dtype: DTypeLike | None = None,
     recipe: Recipe | None = None,
@@ -65,7 +67,7 @@ def enhance_file(
         Skip the outputs that an earlier run with the same options has finished.
     progress : bool
         Show a progress bar. By default only on a terminal.
-    model, channel_axis, in_range, strength, denoise, preserve_range, dtype
+    model, channel_axis, in_range, strength, denoise, stack_axis, shadows, preserve_range, dtype
         As for `enhance`.
     recipe, tile_size, device
         As for `enhance`. Without a recipe, each file is adjusted on its own.
@@ -81,6 +83,8 @@ def enhance_file(
         in_range=in_range,
         strength=strength,
         denoise=denoise,
+        stack_axis=stack_axis,
+        shadows=shadows,
         preserve_range=preserve_range,
         dtype=dtype,
     )
@@ -90,7 +94,7 @@ def enhance_file(
     # What would fail for every file fails now.
     chosen_device = choose_device(device)
     if asked.model != "auto":
-        shared_model(asked.model, chosen_device)
+        load_method(asked.model, chosen_device)
     conversion = Conversion(asked, recipe, axes, tile_size, device)
     pairs = folders.plan(_paths(source), Path(target), suffix)
     remaining = [pair for pair in pairs if _is_due(pair[1], conversion, overwrite, resume)]
@@ -131,7 +135,9 @@ def analyze_files(
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
-    denoise: bool = True,
+    denoise: float = True,
+    stack_axis: StackAxis = "auto",
+    shadows: float = 1.0,
     preserve_range: bool = False,
     dtype: DTypeLike | None = None,
     device: str = "auto",
@@ -143,6 +149,8 @@ def analyze_files(
         in_range=in_range,
         strength=strength,
         denoise=denoise,
+        stack_axis=stack_axis,
+        shadows=shadows,
         preserve_range=preserve_range,
         dtype=dtype,
     )
@@ -153,7 +161,7 @@ def analyze_files(
                 count += len(document.series) - 1
     current: list[Path] = []
 
-    def images() -> Iterator[Image]:
+    def images() -> Iterator[Input]:
         for file in tqdm(files, disable=None if progress is None else not progress, unit="file"):
             current[:] = [file]
             with formats.opened(file) as document:
@@ -161,7 +169,7 @@ def analyze_files(
                     yield series.pixels, series.with_axes(axes, asked.channel_axis)[1]
 
     try:
-        return analyse(images(), len(files) + count, asked, choose_device(device))
+        return make_recipe(images(), len(files) + count, asked, choose_device(device))
     except ValueError:
         with _naming(*current) if current else contextlib.nullcontext():
             raise

@@ -12,9 +12,10 @@ from lowlight_ext.image.axes import Layout, Sink
 from lowlight_ext.io import formats
 from lowlight_ext.io.document import Output, Record, Series
 from lowlight_ext.io.views import ReadAhead
-from lowlight_ext.pipeline.analysis import analyse
-from lowlight_ext.pipeline.job import Job, warn_of_clipping
-from lowlight_ext.pipeline.options import Options, TileSize
+from lowlight_ext.options import Options, TileSize
+from lowlight_ext.pipeline import loop
+from lowlight_ext.pipeline.analysis import make_recipe
+from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
 
@@ -40,7 +41,7 @@ class Conversion:
         with formats.opened(source) as document:
             images = [self.settle(series) for series in document.series]
             formats.check_writable(target, document, [self._outline(each) for each, _ in images])
-            recipes = [self.recipe] * len(images) if self.recipe else self._analyse(images)
+            recipes = [self.recipe] * len(images) if self.recipe else self._analyze(images)
             outputs = [
                 self._output(*image, recipe, lambda share: report(share / len(images)))
                 for image, recipe in zip(images, recipes, strict=True)
@@ -55,7 +56,15 @@ class Conversion:
         if record is None:
             return False
         found = Recipe.from_record(record)
-        names = ["in_range", "strength", "denoise", "preserve_range", "dtype"]
+        names = [
+            "in_range",
+            "strength",
+            "denoise",
+            "stack_axis",
+            "shadows",
+            "preserve_range",
+            "dtype",
+        ]
         if any(getattr(found.options, name) != getattr(self.options, name) for name in names):
             return False
         if self.recipe:
@@ -68,34 +77,38 @@ class Conversion:
         dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
         return Output(series, dtype.newbyteorder("="), [], {}, lambda _: {})
 
-    def _analyse(self, images: Sequence[tuple[Series, Layout]]) -> list[Recipe]:
+    def _analyze(self, images: Sequence[tuple[Series, Layout]]) -> list[Recipe]:
         """Series of one kind share a recipe, as they are mostly positions in one experiment."""
         kinds = [(layout.channels, layout.colour, s.pixels.dtype) for s, layout in images]
         groups: dict[Any, list[Any]] = defaultdict(list)
         for kind, (series, layout) in zip(kinds, images, strict=True):
             groups[kind].append((series.pixels, layout))
         device = choose_device(self.device)
-        recipes = {kind: analyse(g, len(g), self.options, device) for kind, g in groups.items()}
+        recipes = {kind: make_recipe(g, len(g), self.options, device) for kind, g in groups.items()}
         return [recipes[kind] for kind in kinds]
 
     def _output(
         self, series: Series, layout: Layout, recipe: Recipe, report: Callable[[float], None]
     ) -> Output:
-        job = Job(recipe, (series.pixels, layout), self.tile_size, self.device)
+        plan = Plan.of(recipe, (series.pixels, layout), self.tile_size, self.device)
 
         def fill(sink: Sink) -> Record:
             pixels = (
                 ReadAhead(series.pixels, series.chunks, layout) if series.chunks else series.pixels
             )
             before = 0.0
-            for done in job.run(pixels, sink):
+
+            def advance(done: float) -> None:
+                nonlocal before
                 report(done - before)
                 before = done
+
+            applied = loop.run(plan, pixels, sink, report=advance)
             if self.recipe:
-                warn_of_clipping(job.clipped, stacklevel=1)
-            return recipe.record(job.clipped)
+                loop.warn_of_clipping(applied.clipped, stacklevel=1)
+            return applied.record()
 
         rescaled = not recipe.options.preserve_range
         return Output(
-            series, job.dtype.newbyteorder("="), job.grid, recipe.record(), fill, rescaled
+            series, plan.dtype.newbyteorder("="), plan.grid, plan.recipe.record(), fill, rescaled
         )

@@ -63,10 +63,11 @@ class Series:
         unsure = not {"Y", "X"} <= set(letters) or (named is None and "Q" in letters and not axes)
         if unsure or isinstance(channel_axis, int):
             return series._guessed(channel_axis, named)
+        z, time = (letters.index(letter) if letter in letters else None for letter in "ZT")
+        layout = Layout(shape, letters.index("Y"), letters.index("X"), z=z, time=time)
         if channel_axis is None:
-            return series, Layout(shape, letters.index("Y"), letters.index("X"))
-        y, x = letters.index("Y"), letters.index("X")
-        return series, Layout(shape, y, x, named, series.colour, series.alpha)
+            return series, replace(layout, positions=() if named is None else (named,))
+        return series, replace(layout, channel=named, colour=series.colour, alpha=series.alpha)
 
     def _renamed(self, axes: str) -> "Series":
         shape = self.pixels.shape

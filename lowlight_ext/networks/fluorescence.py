@@ -1,18 +1,13 @@
-"""A blind denoiser for one channel, followed by one monotone curve."""
-
-from typing import Any
+"""A blind denoiser for one channel, with or without neighbouring planes."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lowlight_ext import ops
-from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop
+from lowlight_ext.networks.base import Network, check_option
 from lowlight_ext.networks.layers import Conv, pad_to_multiple
 from lowlight_ext.networks.merge import Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
-
-_OUTLIER = 4  # Times white, and times the pixel's neighbours.
 
 
 def compress(values: Tensor, knee: float) -> Tensor:
@@ -31,11 +26,10 @@ def median_of_neighbours(images: Tensor) -> Tensor:
     return images
 
 
-class Fluorescence(Model):
+class Fluorescence(Network):
     """The denoiser commutes with any gain and offset, so it needs no calibration."""
 
     architecture = "fluorescence"
-    channels = 1
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
 
     def __init__(self, neighbours: int = 0) -> None:
@@ -66,27 +60,3 @@ class Fluorescence(Model):
     @staticmethod
     def to_blocks(planes: Tensor) -> Tensor:
         return F.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last)
-
-    def restore(
-        self, window: Tensor, core: Region, curve: Curve, survey: Any, *, denoise: bool
-    ) -> Restored:
-        if not denoise:
-            return Restored(crop(window, core))
-        lowest, highest = window.aminmax()
-        if max(-lowest, highest) <= _OUTLIER:
-            return Restored(crop(self(window), core))
-        # The network would smear a little of a hot or dead pixel, which is much, over its
-        # surroundings. So those go round it.
-        median = median_of_neighbours(window)
-        outliers = window.abs() > _OUTLIER * median.abs().clamp_min(1)
-        denoised = self(torch.where(outliers, median, window))
-        return Restored(crop(torch.where(outliers, window, denoised), core))
-
-    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
-        if strength == 0:
-            return restored.pixels
-        # The toe keeps the slope at black finite, and with it what is left of the noise.
-        exponent, toe = curve["exponent"] ** strength, curve["toe"]
-        ends = restored.pixels.new_tensor([[[[0, 1]]]])
-        black, white = ops.power_map(ends, exponent, eps=toe).flatten()
-        return ops.power_map(restored.pixels, exponent, eps=toe).sub_(black).div_(white - black)

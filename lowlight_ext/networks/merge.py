@@ -65,18 +65,19 @@ class WeightedMean(nn.Module):
 class Merge(nn.Module):
     """A small network weighs the neighbours. It sees only ratios, so no gain or offset matters."""
 
-    REACH = 5 * CELL  # A pixel's own cell, the blur and three layers.
+    REACH = 12 * CELL
 
     def __init__(self, neighbours: int) -> None:
         super().__init__()
         self._others = 2 * neighbours
         self.differences, self.mean = Differences(), WeightedMean()
-        self.layers = nn.Sequential(
-            Conv(3 * self._others + 3, _WIDTH, slope=0.1),
-            Conv(_WIDTH, _WIDTH, slope=0.1),
-            last := Conv(_WIDTH, self._others, slope=1),
-        )
-        last.start_quiet()
+        self.first = Conv(3 * self._others + 3, _WIDTH, slope=0.1)
+        # Only a wide view tells unrelated planes from alike ones where the light is dim.
+        self.down = Conv(_WIDTH, _WIDTH, slope=0.1, downsample=True)
+        self.middle = Conv(_WIDTH, _WIDTH, slope=0.1)
+        self.up = Conv(_WIDTH, _WIDTH, slope=0.1, upsample=True)
+        self.last = Conv(_WIDTH, self._others, slope=1)
+        self.last.start_quiet()
 
     def forward(self, planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
         others = self._others
@@ -88,5 +89,7 @@ class Merge(nn.Module):
         variance = box_blur(fine) + 1e-20
         signed = means * variance.rsqrt()
         features = [(squares / variance).log1p() - 0.7, signed / (1 + signed.abs() / 4)]
-        odds = self.layers(torch.cat(features, dim=1)).float().clamp(-30, 2).exp()
+        near = self.first(torch.cat(features, dim=1))
+        scores = self.last(self.up(self.middle(self.down(near)), near)).float()
+        odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()  # Against the plane's own 1.
         return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))

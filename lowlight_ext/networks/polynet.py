@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from lowlight_ext import ops
-from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
+from lowlight_ext.networks.base import Network, Region, check_option, crop, widen
 from lowlight_ext.networks.layers import Conv, Join, enlarge, shrink
 
 _WIDTH = 32
 _REACH = 8  # Of a branch and its fusion, on their own grid.
 _WELL_LIT_MEAN = 0.45
 _LARGEST_GAIN = 100
-_THUMBNAIL_CELL = 4
+GAIN_CELL = 4
 
 
 class Branch(nn.Module):
@@ -50,12 +50,10 @@ class Fusion(nn.Module):
             return self.conv(torch.cat([fine, enlarge(coarse, 2, fine.shape)], dim=1))
 
 
-class PolyNet(Model):
+class PolyNet(Network):
     """Polynomials of `degree`, estimated at `branches` resolutions and fused coarse to fine."""
 
     architecture = "polynet"
-    tile_side = 640
-    survey_strides = (_THUMBNAIL_CELL,)
 
     def __init__(self, degree: int = 3, branches: int = 4) -> None:
         super().__init__()
@@ -64,12 +62,12 @@ class PolyNet(Model):
             "branches": check_option("branches", branches, 1, 6),
         }
         self.alignment = 2 ** (branches - 1)
-        self.halo = 10 * self.alignment
+        self.halo = (_REACH + 1) * self.alignment  # Interpolation reaches one cell further.
         self.branches = nn.ModuleList(Branch(degree) for _ in range(branches))
         self.fusions = nn.ModuleList(Fusion() for _ in range(branches - 1))
 
     @staticmethod
-    def gain(images: Tensor, cell: int = _THUMBNAIL_CELL) -> Tensor:
+    def gain(images: Tensor, cell: int = GAIN_CELL) -> Tensor:
         """Return the factor that gives each whole image the mean of a well-lit one."""
         means = shrink(images, cell).mean((1, 2, 3), keepdim=True)
         return (_WELL_LIT_MEAN / means).clamp(1, _LARGEST_GAIN)
@@ -95,17 +93,3 @@ class PolyNet(Model):
             rows, columns = (slice(span.start // 2, -(-span.stop // 2)) for span in near)
             result = self.fusions[level](result, self._fused(scaled, level + 1, (rows, columns)))
         return crop(result, inner)
-
-    def survey(self, samples: list[Tensor], *, denoise: bool) -> Tensor:
-        return self.gain(samples[0], cell=1)
-
-    def restore(
-        self, window: Tensor, core: Region, curve: Curve, survey: Tensor | None, *, denoise: bool
-    ) -> Restored:
-        return Restored(crop(window, core), enhanced=self(window, survey, core))
-
-    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
-        assert restored.enhanced is not None
-        if strength <= 1:
-            return restored.pixels.lerp(restored.enhanced, strength)
-        return ops.power_map(restored.enhanced, 1 / strength, eps=0)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lowlight_ext import ops
-from lowlight_ext.networks.base import Curve, Model, Region, Restored, check_option, crop, widen
+from lowlight_ext.networks.base import Network, check_option
 from lowlight_ext.networks.layers import Conv, SideBySide, box_blur, enlarge, shrink
 
 _WIDTH = 32
@@ -60,22 +59,21 @@ class Trunk(nn.Module):
         return self.output(x).to(image.dtype)
 
 
-class SelfEnNet(Model):
+class SelfEnNet(Network):
     """The exponent is found on a grid of `grid` pixels.
 
     With `published`, padding and outputs are those of the authors' checkpoint.
     """
 
     architecture = "selfennet"
-    tile_side = 640
 
     def __init__(self, grid: int = 16, published: bool = False) -> None:
         super().__init__()
         self.config = {"grid": check_option("grid", grid, 1, 32), "published": bool(published)}
         self.grid, self.published = grid, published
-        self.alignment = grid
-        self.halo = grid * (2 * _REACH + 1 + -(-(_REACH + 1) // grid))
-        self.survey_strides = (grid, 1)
+        self.denoiser_halo = _REACH + 1
+        # Two passes on the grid, its interpolation, and the denoiser.
+        self.halo = grid * (2 * _REACH + 1 + -(-self.denoiser_halo // grid))
         self.exponent = Trunk(1, zero_padding=published)
         self.denoiser = Trunk(3, zero_padding=published)
 
@@ -101,32 +99,3 @@ class SelfEnNet(Model):
         level = (blurred[:, :1] + blurred[:, 1:2] + blurred[:, 2:]) / 3 + 0.02
         detail = 2 * ((images - blurred) / level + blurred)
         return blurred + level / 4 * self.denoiser(detail, exponent, gates, "denoise")
-
-    def survey(self, samples: list[Tensor], *, denoise: bool) -> Gates:
-        cells, pixels = samples
-        gates: Gates = {}
-        self.exponent_on_grid(cells, gates)
-        if denoise:
-            self.denoise(pixels, self.exponent_map(pixels, gates), gates)
-        return gates
-
-    def restore(
-        self, window: Tensor, core: Region, curve: Curve, survey: Gates | None, *, denoise: bool
-    ) -> Restored:
-        exponent = self.exponent_map(window, survey)
-        if not denoise:
-            return Restored(crop(window, core), crop(exponent, core))
-        near, inner = widen(core, _REACH + 1, window.shape)
-        denoised = self.denoise(crop(window, near), crop(exponent, near), survey)
-        return Restored(crop(denoised, inner), crop(exponent, core))
-
-    def tone(self, restored: Restored, curve: Curve, strength: float) -> Tensor:
-        exponent = restored.exponent
-        assert exponent is not None
-        if strength == 0:
-            return restored.pixels
-        if strength < 1:
-            exponent = exponent**strength
-        elif strength > 1:
-            exponent = exponent * exponent.clamp_max(1) ** (strength - 1)
-        return ops.power_map(restored.pixels, exponent)

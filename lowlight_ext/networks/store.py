@@ -1,6 +1,5 @@
 """Weights files. docs/formats.md describes them."""
 
-import functools
 import hashlib
 import json
 import os
@@ -13,17 +12,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from lowlight_ext import catalogue
 from lowlight_ext.networks import published
-from lowlight_ext.networks.base import Model
-from lowlight_ext.networks.fluorescence import Fluorescence
-from lowlight_ext.networks.photo import Photo
-from lowlight_ext.networks.polynet import PolyNet
-from lowlight_ext.networks.selfennet import SelfEnNet
+from lowlight_ext.networks.base import ARCHITECTURES, Network
 
 FORMAT_VERSION = 1
-ARCHITECTURES: dict[str, type[Model]] = {
-    model.architecture: model for model in (Photo, Fluorescence, SelfEnNet, PolyNet)
-}
 # A checkpoint is a weights file with further tensors, under this prefix.
 TRAINING_PREFIX = "training."
 
@@ -32,15 +25,15 @@ def weights_path(model: str | os.PathLike[str]) -> Path:
     """Return the file of a shipped model's name, or check that `model` is a file."""
     if not isinstance(model, str | os.PathLike):
         raise TypeError(f"model must be a name or a path, not {type(model).__name__}")
-    if model in ARCHITECTURES:
-        return Path(__file__).parent / "weights" / f"{model}.safetensors"
+    if isinstance(model, str) and (shipped := catalogue.by_name(model)):
+        return shipped
     if not Path(model).is_file():
-        names = ", ".join(ARCHITECTURES)
+        names = ", ".join(catalogue.MODELS)
         raise ValueError(f"unknown model '{model}': pass one of {names}, or a weights file")
     return Path(model).resolve()
 
 
-def load_model(model: str | os.PathLike[str]) -> Model:
+def load_network(model: str | os.PathLike[str]) -> Network:
     """Return a new instance of a shipped model, or of the one in a weights file."""
     path = weights_path(model)
     try:
@@ -52,10 +45,9 @@ def load_model(model: str | os.PathLike[str]) -> Model:
         raise ValueError(f"model: {model} is not a usable weights file: {cause}") from error
 
 
-def shared_model(model: str | os.PathLike[str], device: torch.device) -> Model:
-    """Return a frozen instance, which is loaded again only when its file changes."""
-    status = weights_path(model).stat()
-    return _cached(os.fspath(model), device, (status.st_ino, status.st_mtime_ns, status.st_size))
+def stored_name(model: str) -> str:
+    """Return what a recipe keeps: a shipped model's name, or a file's whole path."""
+    return model if catalogue.by_name(model) else str(weights_path(model))
 
 
 def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -65,7 +57,7 @@ def read_file(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def serialise(
-    model: Model, notes: Mapping[str, str], training: Mapping[str, Tensor] | None = None
+    model: Network, notes: Mapping[str, str], training: Mapping[str, Tensor] | None = None
 ) -> bytes:
     """Return the content of a weights file, with `notes` in its metadata."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
@@ -80,14 +72,6 @@ def serialise(
     return safetensors.torch.save(weights | extra, metadata)
 
 
-@functools.lru_cache(maxsize=8)
-def _cached(model: str, device: torch.device, file_version: tuple[int, ...]) -> Model:
-    from lowlight_ext.engine import prepare
-
-    with torch.inference_mode(False):
-        return prepare(load_model(model), device)
-
-
 def _is_safetensors(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
@@ -100,7 +84,7 @@ def _read_published(path: Path) -> dict[str, Tensor]:
         raise ValueError("it is neither safetensors nor a whole SelfEnNet checkpoint") from error
 
 
-def _build_from_file(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Model:
+def _build_from_file(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Network:
     if not {"format_version", "architecture", "config", "sha256"} <= metadata.keys():
         raise ValueError("it was not written by lowlight-ext")
     if int(metadata["format_version"]) > FORMAT_VERSION:
@@ -114,7 +98,7 @@ def _build_from_file(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Mo
     return model
 
 
-def _build(architecture: str, config: Mapping[str, Any], weights: dict[str, Tensor]) -> Model:
+def _build(architecture: str, config: Mapping[str, Any], weights: dict[str, Tensor]) -> Network:
     # Initial weights are random, and must not disturb the caller's seeded sequence.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         model = ARCHITECTURES[architecture](**config).float()

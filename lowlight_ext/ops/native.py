@@ -13,6 +13,7 @@ __all__ = ["call", "core", "cuda_problem", "has_kernels", "ready", "to_dlpack"]
 
 _LARGE_BYTES = 2**23
 
+# torch has no public way to name a library that links to its thread pool.
 core.borrow_threads(torch._C.__file__)
 
 

@@ -90,6 +90,7 @@ def _with_autograd(
     """
 
     def forward(*arguments: Any) -> Any:
+        # Private, but what torch.library itself uses: `op` would otherwise come back here.
         with torch._C._AutoDispatchBelowAutograd():
             result = op(*arguments)
         return tuple(result) if isinstance(result, list) else result

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lowlight_ext.engine import choose_device
-from lowlight_ext.image.axes import ChannelAxis
-from lowlight_ext.pipeline.analysis import analyse
+from lowlight_ext.image.axes import ChannelAxis, StackAxis
+from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.pipeline import loop
+from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.fit import with_options
-from lowlight_ext.pipeline.job import Job, warn_of_clipping
-from lowlight_ext.pipeline.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.pipeline.sampling import is_dask
 
@@ -21,7 +22,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _merges_recipe(function: Callable[P, R]) -> Callable[P, R]:
+def merges_recipe(function: Callable[P, R]) -> Callable[P, R]:
     """Only a wrapper can tell an option that was passed, and may conflict, from a default."""
 
     @functools.wraps(function)
@@ -34,7 +35,7 @@ def _merges_recipe(function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-@_merges_recipe
+@merges_recipe
 def enhance(
     image: ArrayLike,
     *,
@@ -42,7 +43,9 @@ def enhance(
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
-    denoise: bool = True,
+    denoise: float = True,
+    stack_axis: StackAxis = "auto",
+    shadows: float = 1.0,
     preserve_range: bool = False,
     dtype: DTypeLike | None = None,
     recipe: Recipe | None = None,
@@ -56,7 +59,8 @@ def enhance(
     Parameters
     ----------
     image : array of integers or floats, with two or more axes
-        It is never modified. NaN and infinite pixels pass through, as 0 in an integer result.
+        It is never modified. NaN and infinite pixels pass through, as 0 in an integer result,
+        and so does a masked array's mask.
     model : "auto", "photo", "fluorescence", "selfennet", "polynet", or a weights file
         "auto" is "photo" for colour and "fluorescence" for everything else. A grey photograph
         wants "photo".
@@ -68,8 +72,13 @@ def enhance(
         and from the data for "fluorescence". "image" is the minimum and maximum.
     strength : float
         0 leaves tones linear, 1 is the model's choice, and more lifts more.
-    denoise : bool
-        Whether to remove noise. "polynet" has no separate step for it, and ignores this.
+    denoise : bool, or a number from 0 to 1
+        How much of the noise goes. "polynet" has no separate step for it, and ignores this.
+    stack_axis : int, None or "auto"
+        The axis whose neighbouring planes help "fluorescence" to denoise a plane. "auto" is the
+        last axis of planes, and None treats each alone.
+    shadows : float
+        For "photo", from 0 to 2: how much dark regions rise beyond the whole photo's one curve.
     preserve_range : bool
         Return the input's units, not 0 to the dtype's maximum (1 for floats). With
         ``strength=0`` this is a pure denoiser.
@@ -106,21 +115,22 @@ def enhance(
             in_range=in_range,
             strength=strength,
             denoise=denoise,
+            stack_axis=stack_axis,
+            shadows=shadows,
             preserve_range=preserve_range,
             dtype=dtype,
             tile_size=tile_size,
             device=device,
         )
-    job = Job(recipe, (pixels, None), tile_size, device)
+    plan = Plan.of(recipe, (pixels, None), tile_size, device)
     if is_dask(pixels):
         from lowlight_ext.pipeline.lazy import apply_lazily  # dask is optional.
 
-        return apply_lazily(job, pixels, warn=borrowed)
-    result = np.empty(pixels.shape, job.dtype)
-    for _ in job.run(pixels, result):
-        pass
+        return apply_lazily(plan, pixels, warn=borrowed)
+    result = (np.ma.empty if np.ma.isMaskedArray(pixels) else np.empty)(pixels.shape, plan.dtype)
+    applied = loop.run(plan, pixels, result)
     if borrowed:
-        warn_of_clipping(job.clipped, stacklevel=3)
+        loop.warn_of_clipping(applied.clipped, stacklevel=3)
     return result
 
 
@@ -131,7 +141,9 @@ def analyze(
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
-    denoise: bool = True,
+    denoise: float = True,
+    stack_axis: StackAxis = "auto",
+    shadows: float = 1.0,
     preserve_range: bool = False,
     dtype: DTypeLike | None = None,
     tile_size: TileSize = "auto",
@@ -157,16 +169,18 @@ def analyze(
         in_range=in_range,
         strength=strength,
         denoise=denoise,
+        stack_axis=stack_axis,
+        shadows=shadows,
         preserve_range=preserve_range,
         dtype=dtype,
     )
     check_tile_size(tile_size)
     images = image if isinstance(image, list | tuple) else [image]
     arrays = ((_as_array(each), None) for each in images)
-    return analyse(arrays, len(images), options, choose_device(device))
+    return make_recipe(arrays, len(images), options, choose_device(device))
 
 
 def _as_array(image: Any) -> Any:
     if isinstance(image, str | os.PathLike):
         raise TypeError("image must be an array, not a path: use enhance_file for files")
-    return image if is_dask(image) else np.asarray(image)
+    return image if is_dask(image) or np.ma.isMaskedArray(image) else np.asarray(image)

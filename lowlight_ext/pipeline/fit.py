@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from lowlight_ext import catalogue
 from lowlight_ext.image.axes import Layout, Source
 from lowlight_ext.image.ranges import dtype_white, photo_white
-from lowlight_ext.networks import ARCHITECTURES
-from lowlight_ext.networks.store import shared_model, weights_path
+from lowlight_ext.methods import METHODS, Method, load_method
+from lowlight_ext.networks.store import stored_name
+from lowlight_ext.options import Options
 from lowlight_ext.pipeline import sampling
-from lowlight_ext.pipeline.options import Options
 from lowlight_ext.pipeline.recipe import Recipe
 
 
@@ -29,12 +31,15 @@ def with_options(recipe: Recipe, given: Mapping[str, Any]) -> Recipe:
             continue
         if name == "model":
             # The same weights may have moved.
-            agrees = shared_model(value, torch.device("cpu")).digest == recipe.model_hash
-            value = value if value in ARCHITECTURES else str(weights_path(value))
+            agrees = load_method(value, torch.device("cpu")).network.digest == recipe.model_hash
+            value = stored_name(value)
         elif name == "in_range":
             agrees = value == recipe.ranges or (
                 len(value) == 1 and set(value) == set(recipe.ranges)
             )
+        elif name == "stack_axis":
+            # The number may differ from image to image, but not whether there is one.
+            agrees = value is not None and own is not None
         else:
             agrees = name == "channel_axis" or (name == "dtype" and own is None)
         if not agrees:
@@ -46,6 +51,19 @@ def with_options(recipe: Recipe, given: Mapping[str, Any]) -> Recipe:
     return replace(recipe, options=options)
 
 
+def method_for(recipe: Recipe, device: torch.device) -> Method[Any, Any, Any]:
+    """Find the recipe's own weights: among those that have ever shipped, or where it says."""
+    model = catalogue.by_hash(recipe.architecture, recipe.model_hash) or recipe.model
+    found = catalogue.by_name(model) or Path(model).is_file()
+    if found and (method := load_method(model, device)).network.digest == recipe.model_hash:
+        return method
+    raise ValueError(
+        f"recipe needs the {recipe.architecture} weights {recipe.model_hash[:12]}, but "
+        f"{recipe.model} {'holds other weights' if found else 'does not exist'}: pass their file "
+        "as model (--model), or analyze again"
+    )
+
+
 def check_fit(recipe: Recipe, image: Source, layout: Layout) -> None:
     if layout.channels != len(recipe.ranges) or layout.colour != recipe.colour:
         raise ValueError(
@@ -53,7 +71,7 @@ def check_fit(recipe: Recipe, image: Source, layout: Layout) -> None:
             f"has {layout.channels}: pass the right channel_axis, or a recipe made for such images"
         )
     in_range = recipe.options.in_range
-    nominal = in_range == "auto" and ARCHITECTURES[recipe.architecture].channels == 3
+    nominal = in_range == "auto" and METHODS[recipe.architecture].white_from_dtype
     if image.dtype.name == recipe.input_dtype or not (nominal or in_range == "dtype"):
         return
 

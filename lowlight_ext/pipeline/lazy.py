@@ -1,6 +1,5 @@
 """Builds a dask array from the same tiles as a NumPy result has, so that the two are equal."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,34 +8,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Grid, Index, relative_to, shape_of
-from lowlight_ext.pipeline import surveys
-from lowlight_ext.pipeline.job import Job, warn_of_clipping
+from lowlight_ext.pipeline import rendering, surveys
+from lowlight_ext.pipeline.loop import warn_of_clipping
+from lowlight_ext.pipeline.plan import Plan
 
 
-def apply_lazily(job: Job, image: da.Array, *, warn: bool) -> da.Array:
-    layout = job.layout
-    first = tuple(spans[0] for spans in job.grid)
-    windows = list(job.grid)
-    for axis in (layout.y, layout.x):
-        tiles = ((*first[:axis], span, *first[axis + 1 :]) for span in job.grid[axis])
-        windows[axis] = [job.window(tile)[0][axis] for tile in tiles]
+def apply_lazily(plan: Plan, image: da.Array, *, warn: bool) -> da.Array:
+    layout = plan.layout
+    first = tuple(spans[0] for spans in plan.grid)
+    windows = list(plan.grid)
+    for axis in (layout.y, layout.x, *([] if layout.stack is None else [layout.stack])):
+        tiles = ((*first[:axis], span, *first[axis + 1 :]) for span in plan.grid[axis])
+        windows[axis] = [plan.window(tile)[axis] for tile in tiles]
     inputs = [_chunk_per_span(image, windows)]
 
-    if job.needs_survey(first):
+    if plan.needs_survey(first):
         mosaics = []
-        for stride in job.survey_strides:
-            parts = list(job.grid)
+        for stride in plan.needs.survey_strides:
+            parts = list(plan.grid)
             for axis in (layout.y, layout.x):
                 parts[axis] = surveys.spans(layout.shape[axis], stride)
             mosaics.append(_chunk_per_span(image, parts).rechunk({layout.y: -1, layout.x: -1}))
         ones = tuple((1,) * blocks for blocks in mosaics[0].numblocks)
         inputs.append(
-            da.map_blocks(_survey, *mosaics, job=job, chunks=ones, meta=np.empty(0, object))
+            da.map_blocks(_survey, *mosaics, plan=plan, chunks=ones, meta=np.empty(0, object))
         )
 
-    chunks = tuple(shape_of(tuple(spans)) for spans in job.grid)
-    meta = np.empty((0,) * image.ndim, job.dtype)
-    result = da.map_blocks(_render, *inputs, job=job, warn=warn, chunks=chunks, meta=meta)
+    chunks = tuple(shape_of(tuple(spans)) for spans in plan.grid)
+    meta = da.utils.meta_from_array(image, dtype=plan.dtype)
+    result = da.map_blocks(_render, *inputs, plan=plan, warn=warn, chunks=chunks, meta=meta)
     return result.rechunk(image.chunks, method="tasks")
 
 
@@ -64,13 +64,13 @@ class _Window:
         return self.pixels[relative_to(index, self.place)]
 
 
-def _tile(job: Job, block_id: tuple[int, ...]) -> Index:
-    return tuple(spans[position] for spans, position in zip(job.grid, block_id, strict=True))
+def _tile(plan: Plan, block_id: tuple[int, ...]) -> Index:
+    return tuple(spans[position] for spans, position in zip(plan.grid, block_id, strict=True))
 
 
-def _survey(*mosaics: NDArray[Any], job: Job, block_id: tuple[int, ...] = ()) -> NDArray[Any]:
+def _survey(*mosaics: NDArray[Any], plan: Plan, block_id: tuple[int, ...] = ()) -> NDArray[Any]:
     holder = np.empty((1,) * len(block_id), object)
-    holder.flat[0] = job.survey(_tile(job, block_id), *mosaics)
+    holder.flat[0] = rendering.survey(plan, _tile(plan, block_id), *mosaics)
     return holder
 
 
@@ -78,14 +78,14 @@ def _render(
     window: NDArray[Any],
     survey: NDArray[Any] | None = None,
     *,
-    job: Job,
+    plan: Plan,
     warn: bool,
     block_id: tuple[int, ...] = (),
 ) -> NDArray[Any]:
-    tile = _tile(job, block_id)
-    source = _Window(np.asarray(window), job.window(tile)[0], job.layout.shape)
-    # A copy, as threads share `job` and it remembers its last survey.
-    result, clipped = copy.copy(job).render(source, tile, None if survey is None else survey.item())
+    tile = _tile(plan, block_id)
+    source = _Window(np.asanyarray(window), plan.window(tile), plan.layout.shape)
+    surveyed = None if survey is None else survey.item()
+    result, clipped = rendering.render(plan, source, tile, surveyed)
     if warn:
-        warn_of_clipping(clipped / job.samples(tile), stacklevel=1)
-    return np.array(result, order="C")
+        warn_of_clipping(clipped / plan.samples(tile), stacklevel=1)
+    return result.copy(order="C")

@@ -2,26 +2,26 @@
 
 import json
 import math
+import numbers
 import os
-import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from lowlight_ext.networks import ARCHITECTURES
-from lowlight_ext.networks.photo import COLOURS
-from lowlight_ext.pipeline.options import Options, Range
+from lowlight_ext.atomic import write_bytes
+from lowlight_ext.image.ranges import Range
+from lowlight_ext.methods import METHODS
+from lowlight_ext.methods.parameters import Parameters
+from lowlight_ext.options import Options
+from lowlight_ext.pipeline.wording import sentence
 from lowlight_ext.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LARGEST_FILE = 2**24
-# The least and most that each number of a model's curve can be.
-_CURVE_LIMITS: dict[str, dict[str, Range]] = {
-    "photo": {"gain": (1, 1e6), "scale": (1, 1e6), "grey": (0, 1)}
-    | dict.fromkeys(COLOURS, (0.01, 100)),
-    "fluorescence": {"exponent": (0.01, 10), "toe": (1e-6, 1)},
-}
+# What format 1 did not store, with the values that give its pixels.
+_OPTIONS_OF_FORMAT_1 = {"stack_axis": None, "shadows": 0}
+_FIELDS_OF_FORMAT_1 = {"neighbours": 0, "neighbours_along": "", "channel_names": []}
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,15 @@ class Recipe:
     noise
         For each channel, the standard deviation of its background, or 0 if it was not measured.
     curves
-        For each channel, or for all of a colour image. Empty for `selfennet` and `polynet`,
-        which choose their curves from each image's content.
+        The model's parameters for each channel, or for all of a colour image.
     clipped
         The share of the analysed sample that lies beyond the ranges.
     version
         Of lowlight-ext.
+    neighbours, neighbours_along
+        How many planes on either side helped to denoise a plane at most, and along what.
+    channel_names
+        Empty, unless ranges go to channels by name.
     """
 
     options: Options
@@ -58,9 +61,12 @@ class Recipe:
     colour: bool
     ranges: tuple[Range, ...]
     noise: tuple[float, ...]
-    curves: tuple[dict[str, float], ...]
+    curves: tuple[Parameters, ...]
     clipped: float
     version: str = __version__
+    neighbours: int = 0
+    neighbours_along: str = ""
+    channel_names: tuple[str, ...] = ()
 
     @property
     def model(self) -> str:
@@ -78,30 +84,11 @@ class Recipe:
 
     def methods(self) -> str:
         """Word the processing as a sentence for a methods section."""
-        options = self.options
-        steps = []
-        if options.denoise and self.architecture != "polynet":
-            steps.append("denoised")
-        if options.strength or not options.preserve_range:
-            spans = dict.fromkeys(self.ranges) if self.colour else self.ranges
-            limits = ", ".join(f"{black:.6g} to {white:.6g}" for black, white in spans)
-            steps.append(f"scaled from the range{'s' * (len(spans) > 1)} {limits}")
-        if options.strength:
-            steps.append(f"brightened non-linearly {self._curve_in_words()}")
-        done = " and ".join(filter(None, [", ".join(steps[:-1]), *steps[-1:]])) or "left unchanged"
-        return (
-            f"For display, images were {done}, using lowlight-ext {self.version} "
-            f"({self.architecture} model, weights {self.model_hash[:12]}), which clipped "
-            f"{self.clipped:.2%} of the pixels analysed."
-        )
+        return sentence(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the recipe as JSON. The file appears whole or not at all."""
-        target = Path(path)
-        with tempfile.TemporaryDirectory(prefix=".lowlight-partial-", dir=target.parent) as folder:
-            partial = Path(folder, target.name)
-            partial.write_text(json.dumps(self._as_json(), indent=2) + "\n")
-            partial.replace(target)
+        write_bytes(Path(path), f"{json.dumps(self._as_json(), indent=2)}\n".encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -116,53 +103,69 @@ class Recipe:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Recipe":
         """Rebuild the recipe from the record in a result's metadata."""
-        try:
-            if record["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"format {record['format_version']} needs a newer lowlight-ext")
-            recipe = cls(
-                Options.checked(**record["options"]),
-                str(record["architecture"]),
-                str(record["model_hash"]),
-                str(record["input_dtype"]),
-                bool(record["colour"]),
-                tuple((float(black), float(white)) for black, white in record["ranges"]),
-                tuple(float(noise) for noise in record["noise"]),
-                tuple({k: float(v) for k, v in curve.items()} for curve in record["curves"]),
-                float(record["clipped"]),
-                str(record["version"]),
-            )
-        except KeyError as error:
-            raise ValueError(f"it has no {error}") from error
-        except (TypeError, AttributeError) as error:
-            raise ValueError(f"it is malformed: {error}") from error
-        recipe._check()
+        if not isinstance(record, Mapping):
+            raise ValueError("it is not a JSON object")
+        if (version := _field(record, "format_version", int)) > FORMAT_VERSION:
+            raise ValueError(f"format {version} needs a newer lowlight-ext")
+        given = _field(record, "options", Mapping)
+        if version == 1:
+            record, given = _FIELDS_OF_FORMAT_1 | dict(record), _OPTIONS_OF_FORMAT_1 | dict(given)
+        if (architecture := _field(record, "architecture", str)) not in METHODS:
+            raise ValueError(f"its architecture '{architecture}' is unknown")
+        options, kind = _options("options", **given), METHODS[architecture].parameters
+        stored_ranges = [
+            _each({"ranges": r}, "ranges", numbers.Real)
+            for r in _each(record, "ranges", list | tuple)
+        ]
+        ranges = _options("ranges", in_range=stored_ranges).in_range
+        assert not isinstance(ranges, str)
+        recipe = cls(
+            options,
+            architecture,
+            _field(record, "model_hash", str),
+            str(_options("input_dtype", dtype=_field(record, "input_dtype", str)).dtype),
+            _field(record, "colour", bool),
+            ranges,
+            tuple(map(float, _each(record, "noise", numbers.Real))),
+            tuple(kind.from_stored(c, version, options) for c in _each(record, "curves", Mapping)),
+            float(_field(record, "clipped", numbers.Real)),
+            _field(record, "version", str),
+            _field(record, "neighbours", int),
+            _field(record, "neighbours_along", str),
+            _each(record, "channel_names", str),
+        )
+        recipe._check_counts()
         return recipe
 
-    def _check(self) -> None:
-        if self.architecture not in ARCHITECTURES:
-            raise ValueError(f"its architecture '{self.architecture}' is unknown")
-        Options.checked(in_range=self.ranges, dtype=self.input_dtype)
+    def _check_counts(self) -> None:
         channels = len(self.ranges)
         counts = (3, 1) if self.colour else (channels, channels)
         if (channels, len(self.curves)) != counts or len(self.noise) != channels:
-            raise ValueError("its ranges, noise and curves do not cover the same channels")
+            raise ValueError("its ranges, noise and curves are not for the same channels")
+        if len(self.channel_names) not in (0, channels):
+            raise ValueError("its channel_names and ranges are not for the same channels")
         if not all(0 <= noise < math.inf for noise in self.noise):
-            raise ValueError("its noise is out of bounds")
-        limits = _CURVE_LIMITS.get(self.architecture, {})
-        for curve in self.curves:
-            for name, (least, most) in limits.items():
-                if not least <= curve.get(name, math.nan) <= most:
-                    raise ValueError(f"its {name} must be from {least:g} to {most:g}")
+            raise ValueError("its noise must be finite, and 0 or more")
 
     def _as_json(self) -> dict[str, Any]:
         return json.loads(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}))
 
-    def _curve_in_words(self) -> str:
-        strength = self.options.strength
-        if self.architecture == "fluorescence":
-            exponents = ", ".join(f"{curve['exponent'] ** strength:.2f}" for curve in self.curves)
-            return f"by a power curve (gamma {exponents}, linear near black)"
-        if self.architecture == "photo":
-            stops = ", ".join(f"{math.log2(curve['gain']):.1f}" for curve in self.curves)
-            return f"by {stops} stops of exposure and a per-pixel exponent at strength {strength:g}"
-        return f"by curves chosen from each image's content at strength {strength:g}"
+
+def _field(record: Mapping[str, Any], name: str, kind: Any) -> Any:
+    if name not in record:
+        raise ValueError(f"it has no '{name}'")
+    value = record[name]
+    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+        raise ValueError(f"its {name} cannot be {json.dumps(value, default=str)[:40]}")
+    return value
+
+
+def _each(record: Mapping[str, Any], name: str, kind: Any) -> tuple[Any, ...]:
+    return tuple(_field({name: item}, name, kind) for item in _field(record, name, list | tuple))
+
+
+def _options(field: str, /, **given: Any) -> Options:
+    try:
+        return Options.checked(**given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"in its {field}, {error}") from error

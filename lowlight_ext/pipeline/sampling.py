@@ -4,39 +4,32 @@ import itertools
 import math
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Index, Layout, Source
+from lowlight_ext.image.cells import Cell
+from lowlight_ext.image.ranges import unmasked
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 SAMPLE_PIXELS = 2**24  # Of each channel.
 _LEAST_PER_IMAGE = 2**20
 _CHANNELS_IN_FULL = 4
 _CELL_SIDE = 640
-_MOST_CELLS = 256
 _GOLDEN = (math.sqrt(5) - 1) / 2
-
-
-class Cell(NamedTuple):
-    pixels: NDArray[Any]
-    """C×H×W, without alpha."""
-    rows: tuple[float, float]
-    """Where it starts and ends, as shares of its plane."""
-    columns: tuple[float, float]
 
 
 def is_dask(image: object) -> bool:
     return "dask.array" in sys.modules and isinstance(image, sys.modules["dask.array"].Array)
 
 
-def sample(image: Source, layout: Layout, images: int) -> Iterator[Cell]:
-    """Yield cells spread over one of `images` that are analysed together."""
+def sample(image: Source, layout: Layout, images: int, most: int = 256) -> Iterator[Cell]:
+    """Yield at `most` so many cells, spread over one of `images` that are analysed together."""
     pixels = max(SAMPLE_PIXELS // images, _LEAST_PER_IMAGE)
     pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
-    places = list(_cells(layout, pixels))
+    places = list(_cells(layout, pixels, most))
     cells: Any = (image[index] for index in places)
     if is_dask(image):
         cells = sys.modules["dask"].compute(*cells)  # Together, so that no chunk is made twice.
@@ -45,21 +38,22 @@ def sample(image: Source, layout: Layout, images: int) -> Iterator[Cell]:
             (index[axis].start / layout.shape[axis], index[axis].stop / layout.shape[axis])
             for axis in (layout.y, layout.x)
         )
-        yield Cell(layout.to_batch(np.asarray(cell))[0, : layout.channels], rows, columns)
+        planes = unmasked(layout.to_batch(np.asanyarray(cell)))[0]
+        yield Cell(planes[: layout.channels], rows, columns, planes[-1] if layout.alpha else None)
 
 
 def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:
     """Yield the whole image as N×C×H×W batches without alpha."""
     for index in itertools.product(*tile_grid(layout, 2048, 1, all_channels=True)):
-        yield layout.to_batch(np.asarray(image[index]))[:, : layout.channels]
+        yield unmasked(layout.to_batch(np.asanyarray(image[index])))[:, : layout.channels]
 
 
-def _cells(layout: Layout, pixels: int) -> Iterator[Index]:
+def _cells(layout: Layout, pixels: int, most: int) -> Iterator[Index]:
     rows, columns = (even_spans(layout.shape[axis], _CELL_SIDE, 8) for axis in (layout.y, layout.x))
     per_plane = len(rows) * len(columns)
     total = layout.planes * per_plane
     fitting = pixels * per_plane // (layout.shape[layout.y] * layout.shape[layout.x])
-    count = min(total, max(fitting, 1), _MOST_CELLS)
+    count = min(total, max(fitting, 1), most)
     for step in range(count):
         # One from each stretch, at a place that shares no period with the image. The first and
         # last are always taken: a series that bleaches or grows has its extremes there.

@@ -1,4 +1,4 @@
-"""What the papers' networks need to know of a whole plane before they can work on a tile of it."""
+"""Reads what a method has to know of a whole plane before it can work on a tile of it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.image.axes import Index, Layout, Source
-from lowlight_ext.image.ranges import normalise
+from lowlight_ext.image.ranges import Range, joined, normalise
 from lowlight_ext.networks.layers import shrink
-from lowlight_ext.pipeline.options import Range
 
 _SPANS = 12
 _CELLS_PER_SPAN = 64
@@ -36,10 +35,10 @@ def mosaic(image: Source, layout: Layout, tile: Index, stride: int) -> NDArray[A
     """Read the surveyed parts of the planes that `tile` lies in, joined together."""
     rows, columns = (spans(layout.shape[axis], stride) for axis in (layout.y, layout.x))
     bands = [
-        np.concatenate([np.asarray(image[layout.at(tile, y, x)]) for x in columns], axis=layout.x)
+        joined([np.asanyarray(image[layout.at(tile, y, x)]) for x in columns], axis=layout.x)
         for y in rows
     ]
-    return np.concatenate(bands, axis=layout.y)
+    return joined(bands, axis=layout.y)
 
 
 def shrunk(batch: NDArray[Any], ranges: Sequence[Range], stride: int) -> Tensor:

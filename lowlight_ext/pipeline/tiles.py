@@ -3,6 +3,7 @@
 from lowlight_ext.image.axes import Grid, Index, Layout, shape_of
 
 _BATCH_SHARE = 0.3  # Of a tile's pixels. A larger batch only falls out of the cache.
+_STACK_SHARE = 4  # Deep tiles have fewer planes in their halo for each of their own.
 _SMALLEST_PLANE = 32 * 32  # What a smaller one costs, as it is padded.
 
 
@@ -20,10 +21,16 @@ def tile_grid(layout: Layout, side: int, alignment: int, *, all_channels: bool) 
     # A narrow plane gets longer tiles.
     grid[layout.y] = even_spans(height, max(side, side * side // max(width, 32)), alignment)
     grid[layout.x] = even_spans(width, max(side, side * side // max(height, 32)), alignment)
+    area = max(grid[layout.y][0].stop * grid[layout.x][0].stop, _SMALLEST_PLANE)
     room = int(_BATCH_SHARE * side * side) // max(height * width, _SMALLEST_PLANE)
+    if layout.stack is not None:
+        depth = max(_STACK_SHARE * side * side // area, _STACK_SHARE)
+        grid[layout.stack] = even_spans(layout.shape[layout.stack], depth)
+        room //= layout.shape[layout.stack]
     for axis in reversed(layout.plane_axes):
-        grid[axis] = even_spans(layout.shape[axis], max(room, 1))
-        room //= layout.shape[axis]
+        if axis != layout.stack:
+            grid[axis] = even_spans(layout.shape[axis], max(room, 1))
+            room //= layout.shape[axis]
     if layout.channel is not None and not all_channels:
         grid[layout.channel] = even_spans(layout.shape[layout.channel], 8)
     return grid

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from lowlight_ext.atomic import write_bytes
-from lowlight_ext.networks import Model, load_model
+from lowlight_ext.networks import Network, load_network
 from lowlight_ext.networks.store import TRAINING_PREFIX, read_file, serialise
 
 
@@ -40,7 +40,7 @@ def checkpoint_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.checkpoint")
 
 
-def save(path: Path, model: Model, state: State, notes: dict[str, str]) -> None:
+def save(path: Path, model: Network, state: State, notes: dict[str, str]) -> None:
     tensors = {f"best.{name}": tensor for name, tensor in state.best_weights.items()}
     for index, moments in state.optimiser.items():
         tensors |= {f"optimiser.{index}.{name}": tensor for name, tensor in moments.items()}
@@ -54,9 +54,9 @@ def save(path: Path, model: Model, state: State, notes: dict[str, str]) -> None:
     write_bytes(path, serialise(model, notes | {"position": json.dumps(position)}, tensors))
 
 
-def restore(path: Path, model: Model, notes: dict[str, str]) -> State:
+def restore(path: Path, model: Network, notes: dict[str, str]) -> State:
     """Load the weights into `model`, if the same command made the checkpoint."""
-    saved = load_model(path)
+    saved = load_network(path)
     tensors, metadata = read_file(path)
     if any(metadata.get(key) != value for key, value in notes.items()):
         raise ValueError(

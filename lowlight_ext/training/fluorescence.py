@@ -23,7 +23,7 @@ _REAL, _BLANK = 0.45, 0.12  # Shares of the examples.
 # Added noise is at least this many times an image's own, which the network would learn to keep.
 _NOISE_OVER_GRAIN = 3.5
 # Errors on spots count this much more. More keeps their height better, and makes more of noise.
-_SPOT_WEIGHT = 1.0
+_SPOT_WEIGHT = 2.0
 
 
 def _photons(rng: np.random.Generator, scene: Tensor, grain: float) -> float:
@@ -41,7 +41,7 @@ def _spots(rng: np.random.Generator, light: Tensor, detector: Detector) -> tuple
     rows, columns, starts = scenes.spots(rng, depth, side, count)
     # One photon is the least that noise can be.
     deviations = (detector.variance(light[depth // 2, *starts]) + 0.5).sqrt()
-    typical = log_uniform(rng, 3.5 if depth > 1 else 4.5, 12 if rng.random() < 0.85 else 50)
+    typical = log_uniform(rng, 3.5 if depth > 1 else 4, 12 if rng.random() < 0.85 else 50)
     amounts = deviations * typical * (rng.uniform(0.05, 0.4) * normal(rng, (count,))).exp()
     shapes = (rows[:, depth // 2].T @ columns[:, depth // 2]) / (rows.max() + 1e-6)
     return torch.einsum("ndy,ndx->dyx", rows * amounts[:, None, None], columns), shapes

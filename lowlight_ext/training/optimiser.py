@@ -20,7 +20,7 @@ class Optimiser(torch.optim.Adam):
         self._filters = list(wide) if orthogonal else []
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         stepped = [(p, p.grad, p.clone()) for p in self._filters if p.grad is not None]
         super().step()
         rate = self.param_groups[0]["lr"]

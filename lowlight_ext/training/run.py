@@ -17,7 +17,7 @@ from lowlight_ext.atomic import write_bytes
 from lowlight_ext.engine import choose_device, learning
 from lowlight_ext.io.comparison import save_comparison
 from lowlight_ext.io.folders import image_files
-from lowlight_ext.networks import ARCHITECTURES, Model, load_model
+from lowlight_ext.networks import ARCHITECTURES, Network, load_network
 from lowlight_ext.networks.store import serialise
 from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
@@ -92,7 +92,8 @@ def train(
         Called after each step with the share done and the reports so far. If it returns True,
         the run stops and writes its best weights.
     **architecture
-        `degree` and `branches` for `polynet`; `grid` for `selfennet`.
+        `degree` and `branches` for `polynet`; `grid` for `selfennet`; `neighbours` for
+        `fluorescence`.
     """
     _check_arguments(model, steps, minutes, seed, schedule)
     target = Path(output)
@@ -181,12 +182,12 @@ def _refuse_inputs(target: Path, collections: list[Images | None]) -> None:
 
 def _initial_model(
     name: str, init: str | os.PathLike[str] | None, options: dict[str, int], setting: Setting
-) -> Model:
+) -> Network:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(setting.seed)
         if unknown := options.keys() - ARCHITECTURES[name]().config.keys():
             raise TypeError(f"{name} has no option {', '.join(sorted(unknown))}")
-        start = None if init is None else load_model(init)
+        start = None if init is None else load_network(init)
         if start is None:
             full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
             stacks = {"neighbours": 3} if name == "fluorescence" else {}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn import functional as F
@@ -69,7 +70,7 @@ def scene(
         grain *= 0.7  # Its slow part, which a denoiser would keep, stays.
     if animated:
         kind = rng.random()
-        if kind < 0.18:
+        if kind < 0.22:
             # Other fields of view, which may share a haze with this one.
             others = torch.cat([another(stack, 1) for _ in range(depth)])
             planes = planes.lerp(others, min(rng.uniform(0.3, 1.8), 1))
@@ -111,7 +112,8 @@ def spots(
     """
     sigma = log_uniform(rng, 0.58, 1.9) * rng.lognormal(0, 0.08, (count, 1))
     starts, times = rng.uniform(0, side - 1, (2, count, 1)), np.arange(depth) - depth // 2
-    places, brightness, kind = starts + 0 * times, np.ones((count, depth)), rng.random()
+    places, kind = starts + 0 * times, rng.random()
+    brightness: NDArray[np.floating] = np.ones((count, depth))
     if depth > 1 and 0.3 < kind < 0.55:
         walk = rng.normal(size=places.shape).cumsum(2) + rng.normal(size=starts.shape) * times
         places = places + log_uniform(rng, 0.1, 5) * (walk - walk[..., depth // 2, None])

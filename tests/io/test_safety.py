@@ -14,7 +14,7 @@ from PIL import Image
 from scenes import dark_photo, micrograph
 
 from lowlight_ext import analyze_files, enhance_file, read_record
-from lowlight_ext.pipeline.job import Job
+from lowlight_ext.pipeline import rendering
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_a_format_that_cannot_hold_the_result_is_refused_first(
     tmp_path, monkeypatch, image, output, cause
 ):
     tifffile.imwrite(tmp_path / "a.tif", image)
-    monkeypatch.delattr("lowlight_ext.io.convert.analyse")
+    monkeypatch.delattr("lowlight_ext.io.convert.make_recipe")
     with pytest.raises(ValueError, match=cause):
         enhance_file(tmp_path / "a.tif", tmp_path / output)
     assert listing(tmp_path) == ["a.tif"]
@@ -112,7 +112,7 @@ def test_a_failure_leaves_the_earlier_output_whole(tmp_path, monkeypatch, name):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Job, "finish", interrupt)
+    monkeypatch.setattr(rendering, "tone", interrupt)
     with pytest.raises(KeyboardInterrupt):
         enhance_file(tmp_path / "a.tif", tmp_path / name, overwrite=True, strength=2)
     assert (listing(tmp_path), read_record(tmp_path / name)) == (files, record)
@@ -123,12 +123,12 @@ def test_a_full_disk_or_a_kill_leaves_no_output(tmp_path):
     script = """
 import os, resource, signal
 from lowlight_ext.cli import main
-from lowlight_ext.pipeline.job import Job
+from lowlight_ext.pipeline import rendering
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, -1))
 print([main(["enhance", "a.tif", "-o", name]) for name in ("b.tif", "b.png", "b.zarr")], flush=True)
 print(os.listdir(), flush=True)
 resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
-Job.finish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+rendering.tone = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main(["enhance", "a.tif", "-o", "b.tif"])
 """
     run = subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True)

@@ -7,7 +7,7 @@ import torch
 from scenes import MODELS, dark_photo
 
 from lowlight_ext import enhance
-from lowlight_ext.networks import PolyNet, SelfEnNet, load_model, store
+from lowlight_ext.networks import PolyNet, SelfEnNet, load_network, store
 from lowlight_ext.networks.exposure import expose, gain_between, unexpose
 
 
@@ -16,20 +16,26 @@ def test_the_papers_networks_have_their_published_sizes():
     assert sizes == [189_824, 283_539]
 
 
+def test_each_shipped_file_is_named_by_its_hash():
+    for path in store.weights_path("photo").parent.iterdir():
+        network = load_network(path)
+        assert path.stem == f"{network.architecture}-{network.digest[:12]}"
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_shipped_weights_say_what_made_them(name):
     tensors, metadata = store.read_file(store.weights_path(name))
     assert metadata["format_version"] == "1"
     assert metadata["command"].startswith(f"lowlight train {name} ")
-    assert "LOL" in metadata["training_data"]
-    assert tensors.keys() == load_model(name).state_dict().keys()
+    assert "LOL" in metadata["training_data"] or name == "fluorescence"
+    assert tensors.keys() == load_network(name).state_dict().keys()
 
 
 def test_options_survive_a_weights_file(tmp_path):
     model = PolyNet(degree=2, branches=2)
     (tmp_path / "w").write_bytes(store.serialise(model, {}))
     x = torch.rand(1, 3, 9, 14)
-    assert torch.equal(load_model(tmp_path / "w")(x), model(x))
+    assert torch.equal(load_network(tmp_path / "w")(x), model(x))
 
 
 def test_a_rewritten_file_is_loaded_again(tmp_path):
@@ -42,7 +48,7 @@ def test_a_rewritten_file_is_loaded_again(tmp_path):
 
 def test_loading_leaves_the_random_sequence_alone():
     state = torch.get_rng_state()
-    load_model("photo")
+    load_network("photo")
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -71,7 +77,7 @@ def test_pickled_code_is_never_run(tmp_path):
     (tmp_path / "plain").write_bytes(pickle.dumps(Trap(), protocol=2))
     for name in ("zipped", "plain"):
         with pytest.raises(ValueError, match="not a usable weights file"):
-            load_model(tmp_path / name)
+            load_network(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
 
 

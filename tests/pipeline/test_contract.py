@@ -18,7 +18,7 @@ from scenes import (
 )
 
 from lowlight_ext import analyze, enhance
-from lowlight_ext.pipeline.renderer import Renderer
+from lowlight_ext.pipeline import rendering
 
 every_model = pytest.mark.parametrize("model", MODELS)
 real_dtypes = arrays.integer_dtypes() | arrays.unsigned_integer_dtypes() | arrays.floating_dtypes()
@@ -59,7 +59,10 @@ def test_neutral_settings_return_a_copy(case, model):
 @pytest.mark.parametrize("shape", [(1, 1), (7, 9), (13, 13), (1, 500), (500, 1, 3), (1, 1, 3)])
 def test_tiny_and_thin_images(model, shape):
     image = np.random.default_rng(0).integers(0, 30, shape, np.uint8)
-    assert enhance(image, model=model).shape == shape
+    result = enhance(image, model=model, dtype=float)
+    assert result.shape == shape
+    assert 0 <= result.min() <= result.max() <= 1
+    assert model == "fluorescence" or result.mean() > image.mean() / 255
 
 
 @every_model
@@ -177,22 +180,22 @@ def test_tiles_leave_no_seam(model, tile_size):
 def test_selfennet_may_pool_its_statistics_from_a_sample(monkeypatch):
     image = np.tile(dark_photo(200, 300), (1, 4, 1))
     tiled = enhance(image, model="selfennet", tile_size=400)
-    monkeypatch.setattr("lowlight_ext.pipeline.job.Job.needs_survey", lambda *_: False)
+    monkeypatch.setattr("lowlight_ext.pipeline.plan.Plan.needs_survey", lambda *_: False)
     assert psnr(tiled, enhance(image, model="selfennet", tile_size=2000), 255) > 45
 
 
 @every_model
 def test_running_out_of_device_memory_shrinks_the_tiles(model, monkeypatch):
-    stack = np.stack([image_for(model, 64, 290)] * 2)
+    stack = np.stack([image_for(model, 64, 290), image_for(model, 64, 290) // 3])
     options = {"model": model, "channel_axis": None if model == "fluorescence" else -1}
-    expected, prepare = enhance(stack, **options), Renderer.prepare
+    expected, restore = enhance(stack, **options), rendering.restore
 
-    def frugal(self, window, core, *arguments, **more):
-        if len(window) > 1 or core[1].stop - core[1].start > 130:
+    def frugal(plan, source, tile, surveyed):
+        if tile[0].stop - tile[0].start > 1 or tile[2].stop - tile[2].start > 130:
             raise torch.OutOfMemoryError
-        return prepare(self, window, core, *arguments, **more)
+        return restore(plan, source, tile, surveyed)
 
-    monkeypatch.setattr(Renderer, "prepare", frugal)
+    monkeypatch.setattr(rendering, "restore", frugal)
     assert psnr(enhance(stack, **options), expected, np.iinfo(stack.dtype).max) > 48
 
 
@@ -238,7 +241,9 @@ def test_a_gpu_agrees_with_the_cpu(model):
                 "channel_axis": [0, 1.5, "last", True],
                 "in_range": [(5, 1), (1, 1), (0, np.inf), "full", 3, (1, 2, 3), None],
                 "strength": [-1, np.nan, np.inf, "1"],
-                "denoise": ["no", None],
+                "denoise": ["no", None, 1.5, -0.1],
+                "stack_axis": [0, -1, 2, "z", 0.5],
+                "shadows": [-1, 2.5, "more"],
                 "preserve_range": [2],
                 "dtype": [bool, "text", complex],
                 "recipe": ["recipe.json", {}],

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ from scenes import MODELS, dark_photo, image_for, micrograph
 
 from lowlight_ext import Recipe, analyze, enhance
 from lowlight_ext.networks.store import weights_path
+
+TUNED = Path(__file__).parents[1] / "stored/0.1.0/tuned.safetensors"
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -70,14 +73,26 @@ def test_clipping_warns(change):
     assert caught[0].filename == __file__
 
 
+def test_shipped_weights_are_found_by_their_hash(tmp_path):
+    copy = shutil.copy(weights_path("selfennet"), tmp_path / "copy")
+    recipe = analyze(dark_photo(), model=copy)
+    copy.unlink()
+    expected = enhance(dark_photo(), model="selfennet")
+    assert np.array_equal(enhance(dark_photo(), recipe=recipe), expected)
+    by_hash = f"selfennet-{recipe.model_hash[:12]}"
+    assert np.array_equal(enhance(dark_photo(), model=by_hash), expected)
+
+
 def test_a_recipe_holds_to_its_weights_wherever_they_move(tmp_path):
-    weights = shutil.copy(weights_path("selfennet"), tmp_path / "mine")
+    weights = shutil.copy(TUNED, tmp_path / "mine")
     recipe = analyze(dark_photo(), model=weights)
     assert str(tmp_path) not in json.dumps(recipe.record())
     expected = enhance(dark_photo(), recipe=recipe)
     moved = weights.rename(tmp_path / "moved")
+    with pytest.raises(ValueError, match=f"{recipe.model_hash[:12]}.*does not exist.*as model"):
+        enhance(dark_photo(), recipe=recipe)
     shutil.copy(weights_path("polynet"), weights)
-    with pytest.raises(ValueError, match="other weights"):
+    with pytest.raises(ValueError, match=f"{recipe.model_hash[:12]}.*other weights.*as model"):
         enhance(dark_photo(), recipe=recipe)
     assert np.array_equal(enhance(dark_photo(), recipe=recipe, model=moved), expected)
 
@@ -85,11 +100,19 @@ def test_a_recipe_holds_to_its_weights_wherever_they_move(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 99}, "newer"),
         ({"ranges": [[3, 1]]}, "black below white"),
-        ({"curves": [{"exponent": -1, "toe": 0.1}]}, "exponent"),
+        ({"curves": [{"exponent": -1, "toe": 0.1}], "format_version": 1}, "exponent"),
         ({"curves": []}, "same channels"),
-        ({"options": None}, "malformed"),
+        ({"options": None}, "options cannot be null"),
+        ({"options": {"strength": "1"}}, "strength must be a number"),
+        ({"curves": [{"exponent": "1", "toe": 0.1}], "format_version": 1}, "exponent must be a n"),
+        ({"ranges": [["0", 1]]}, "ranges cannot be"),
+        *[
+            ({name: value}, f"{name} cannot be")
+            for name in analyze(micrograph()).record()
+            for value in [None, [None]]
+        ],
     ],
 )
 def test_a_spoilt_recipe_file_is_named(tmp_path, change, cause):

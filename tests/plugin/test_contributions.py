@@ -65,3 +65,11 @@ def test_training_without_images_says_so(trainer):
     trainer.model.value = "photo"
     press_run(trainer)
     assert "needs `low` images" in trainer.status.text()
+
+
+def test_the_private_way_to_naparis_canvas_is_still_there(viewer):
+    from qtpy.QtGui import QOpenGLContext
+
+    canvas = viewer.window._qt_viewer.canvas.native
+    canvas.makeCurrent()
+    assert QOpenGLContext.currentContext() is canvas.context()

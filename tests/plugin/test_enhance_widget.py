@@ -10,7 +10,7 @@ from gui import destroy, press_run, wait_until
 from scenes import dark_photo, micrograph
 
 from lowlight_ext import analyze, enhance, read_record
-from lowlight_ext.pipeline.job import Job
+from lowlight_ext.pipeline import rendering
 
 STACK = micrograph((5, 64, 80))
 PLACED = {
@@ -112,7 +112,7 @@ def test_the_preview_equals_the_result_and_strength_runs_no_network(viewer, widg
     wait_until(lambda: shows(expected[1][2]))
     viewer.dims.set_current_step(0, 4)
     wait_until(lambda: shows(expected[1][4]))
-    monkeypatch.delattr(Job, "prepare")
+    monkeypatch.delattr(rendering, "restore")
     widget.controls.strength.value = 2
     wait_until(lambda: shows(expected[2][4]))
     widget.original.click()
@@ -123,15 +123,15 @@ def test_the_preview_equals_the_result_and_strength_runs_no_network(viewer, widg
 
 @pytest.mark.parametrize("interruption", ["cancel", "delete", "close"])
 def test_a_slow_run_stops_within_a_tile(viewer, widget, monkeypatch, interruption):
-    render, rendered, go_on = Job.render, [], threading.Event()
+    render, rendered, go_on = rendering.render, [], threading.Event()
 
     def slow(*arguments):
         rendered.append(threading.current_thread())
         go_on.wait(60)
         return render(*arguments)
 
-    monkeypatch.setattr(Job, "render", slow)
-    source = viewer.add_image(micrograph((3, 1000, 1000)))
+    monkeypatch.setattr(rendering, "render", slow)
+    source = viewer.add_image(micrograph((9, 1000, 1000)))
     widget.run.native.click()
     wait_until(lambda: rendered)
     if interruption == "close":
@@ -177,7 +177,7 @@ def test_problems_get_a_message_and_the_widget_still_works(viewer, widget, tmp_p
     assert "not a usable weights file" in says()
     widget.controls.weights.line_edit.value = ""
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "render", lambda *_: np.empty(2**60, np.uint8))
+        patch.setattr(rendering, "render", lambda *_: np.empty(2**60, np.uint8))
         assert "too little memory" in says()
     assert len(viewer.layers) == 2
     assert "Done" in says()

@@ -8,7 +8,7 @@ from PIL import Image
 from scenes import MODELS, dark_photo, image_for, well_lit
 
 from lowlight_ext import enhance, train
-from lowlight_ext.networks import load_model
+from lowlight_ext.networks import load_network
 from lowlight_ext.training import loop, patches, run
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting
@@ -80,7 +80,7 @@ def test_fine_tuning_on_ordinary_folders(model, folders, tmp_path):
     train(model, **images(model, **folders), output=output, steps=3, init=model)
     names = sorted(path.name for path in output.parent.iterdir())
     assert names == ["w-loss.png", "w-preview.png", "w.safetensors"]
-    assert load_model(output).digest != load_model(model).digest
+    assert load_network(output).digest != load_network(model).digest
     tuned, shipped = (enhance(image_for(model), model=each) for each in (output, model))
     assert tuned.mean() == pytest.approx(shipped.mean(), rel=0.3)
     assert str(tmp_path).encode() not in output.read_bytes()
@@ -104,7 +104,7 @@ def test_a_killed_run_resumes_to_the_same_weights(model, tmp_path, monkeypatch):
         train(model, output=tmp_path / "cut", **options | {"seed": 4})
     train(model, output=tmp_path / "cut", watch=lambda share, _: shares.append(share), **options)
     assert min(shares) > 0.7
-    assert load_model(tmp_path / "cut").digest == load_model(tmp_path / "whole").digest
+    assert load_network(tmp_path / "cut").digest == load_network(tmp_path / "whole").digest
 
 
 @every_model
@@ -129,12 +129,12 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monk
 def test_a_time_budget_and_a_stop_end_the_run(tmp_path):
     for name, options in {"timed": {"minutes": 0.002}, "stop": {"watch": lambda *_: True}}.items():
         output = train("polynet", low=LOW, high=HIGH, output=tmp_path / name, **options)
-        assert load_model(output).architecture == "polynet"
+        assert load_network(output).architecture == "polynet"
 
 
 def test_the_papers_schedule_computes_the_exponent_at_full_resolution(tmp_path):
     options = {"output": tmp_path / "w", "schedule": "paper", "watch": lambda *_: True}
-    assert load_model(train("selfennet", low=LOW, high=HIGH, **options)).grid == 1
+    assert load_network(train("selfennet", low=LOW, high=HIGH, **options)).grid == 1
 
 
 def test_memory_does_not_grow_with_the_number_of_images():

@@ -1,4 +1,4 @@
-"""The analysis for colour models: their white, and the `photo` model's exposure and balance."""
+"""A small picture of all that is analysed, for the methods for photographs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,15 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lowlight_ext.image.ranges import black_and_span, fill_gaps, gaps
-from lowlight_ext.networks import Photo
-from lowlight_ext.networks.balance import colour_cast
-from lowlight_ext.networks.exposure import expose
+from lowlight_ext.image.cells import Cell
+from lowlight_ext.image.ranges import Range, black_and_span, fill_gaps, gaps
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.networks.meter import THUMBNAIL_CELL, centre_weights
-from lowlight_ext.networks.photo import COLOURS
-from lowlight_ext.pipeline.options import Range
-from lowlight_ext.pipeline.sampling import Cell
 
 _COLOURS = 8192
 _DISTINCT_VALUES = 512
@@ -74,18 +69,6 @@ class Thumbnail:
         if (abs(levels - levels.round()) < 0.01).all():
             return 1.0
         return 65535 / (255 if top <= 255 else 4095)
-
-
-def exposure(
-    model: Photo, colours: NDArray[np.float64], centre: NDArray[np.float64], scale: float
-) -> dict[str, float]:
-    """Return the `photo` model's curve."""
-    like = next(model.parameters())
-    scaled = torch.from_numpy((colours * scale).clip(0, 1)).to(like).expand(3, -1)
-    gain = model.meter.choose_gain(scaled, torch.from_numpy(centre).to(like))
-    cast = colour_cast(expose(scaled, gain)) if gain > 1 else like.new_zeros(3)
-    balance = model.balance(cast[None], like.new_tensor([[gain]]))[0].tolist()
-    return {"gain": gain, "scale": scale, **dict(zip(COLOURS, balance, strict=True))}
 
 
 def _thin(columns: NDArray[Any], most: int) -> NDArray[Any]:

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.pipeline.levels import Levels
-from lowlight_ext.pipeline.options import Range
+from lowlight_ext.image.ranges import Range, widened
+from lowlight_ext.methods.fluorescence.levels import Levels
 
 _LEAST_SPAN = 8  # In noise deviations, so that a blank field stays dark.
 _BACKGROUND = 0.13  # The most that the top of the darkest fifth may reach.
@@ -32,12 +32,6 @@ def choose_range(levels: Levels) -> Range:
     # An uneven background would otherwise be grey.
     uneven = (_quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
     return widened(max(black, uneven), white)
-
-
-def widened(black: float, white: float) -> Range:
-    """Give a constant image a range, in which it is black."""
-    flat = white - black <= 1e-14 * abs(black)
-    return float(black), float(black + max(abs(black), 1) if flat else white)
 
 
 def choose_curve(levels: Levels, limits: Range, *, denoise: bool) -> dict[str, float]:

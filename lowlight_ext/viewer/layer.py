@@ -1,16 +1,65 @@
 """Describes a layer as a file would be described."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from lowlight_ext.image.axes import ChannelAxis, Layout, Source, check_image
-from lowlight_ext.io import units
-from lowlight_ext.io.document import Series, Step
+import numpy as np
+
+from lowlight_ext.image.axes import ChannelAxis, Index, Layout, Source, check_image, shape_of
+from lowlight_ext.io import arrays, units
+from lowlight_ext.io.document import RECORD_KEY, Series, Step
+from lowlight_ext.io.views import OnDemand
 
 _LETTERS = {"t": "T", "time": "T", "z": "Z", "c": "C", "channel": "C", "channels": "C"}
 
 
-def as_series(
+class Layer:
+    """`attributes` are napari's. `point` is where the sliders stand, on each axis but RGB's."""
+
+    def __init__(
+        self,
+        levels: Sequence[Any],
+        attributes: Mapping[str, Any],
+        channel_axis: ChannelAxis = "auto",
+        point: Sequence[int] = (),
+        before_reading: Callable[[], None] = lambda: None,
+    ) -> None:
+        def read(index: Index) -> Any:
+            before_reading()
+            return levels[0][index]
+
+        self._levels, self._point = levels, point
+        self._record = attributes.get("metadata", {}).get(RECORD_KEY)
+        self.pixels = OnDemand(tuple(map(int, levels[0].shape)), np.dtype(levels[0].dtype), read)
+        self.series, self.layout = _as_series(self.pixels, attributes, channel_axis)
+
+    @property
+    def plane(self) -> Index:
+        """The one in view, with all its channels."""
+        point, planes = self._point, self.layout.plane_axes
+        spans = enumerate(self.layout.whole)
+        return tuple(slice(point[a], point[a] + 1) if a in planes else span for a, span in spans)
+
+    @property
+    def channel(self) -> int:
+        """The one in view."""
+        axis = self.layout.channel
+        return self._point[axis] if axis is not None and axis < len(self._point) else 0
+
+    def level_shapes(self, planes: Index) -> list[tuple[int, ...]]:
+        layout = self.layout
+        if planes == layout.whole:
+            return [tuple(level.shape) for level in self._levels]
+        sides = ((level.shape[layout.y], level.shape[layout.x]) for level in self._levels)
+        return [shape_of(layout.at(planes, slice(0, y), slice(0, x))) for y, x in sides]
+
+    def save(self, path: Path) -> None:
+        arrays.save_ome_tiff(path, replace(self.series, record=self._record))
+
+
+def _as_series(
     pixels: Source, attributes: Mapping[str, Any], channel_axis: ChannelAxis
 ) -> tuple[Series, Layout]:
     """A slider is a channel axis only if its label or `channel_axis` says so."""

@@ -1,5 +1,6 @@
 """The options that decide a result, checked once."""
 
+import functools
 import math
 import numbers
 import os
@@ -10,14 +11,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from lowlight_ext.image.axes import ChannelAxis
+from lowlight_ext.image.axes import ChannelAxis, StackAxis
+from lowlight_ext.image.ranges import Range
 
-Range = tuple[float, float]
 InRange = Literal["auto", "dtype", "image"] | Sequence[float] | Sequence[Sequence[float]]
 ModelName = str | os.PathLike[str]
 TileSize = int | Literal["auto"]
-
-STRONGEST = 100
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,16 @@ class Options:
     channel_axis: ChannelAxis = "auto"
     in_range: str | tuple[Range, ...] = "auto"
     strength: float = 1.0
-    denoise: bool = True
+    denoise: float = 1.0
     preserve_range: bool = False
     dtype: str | None = None
+    stack_axis: StackAxis = "auto"
+    shadows: float = 1.0
+
+    @property
+    def keeps_tones(self) -> bool:
+        """Whether the result is the input, less any noise."""
+        return self.preserve_range and not self.strength
 
     @classmethod
     def checked(cls, **given: Any) -> "Options":
@@ -64,7 +70,7 @@ def _model(name: str, value: ModelName) -> str:
     return value if isinstance(value, str) else os.path.abspath(value)  # noqa: PTH100
 
 
-def _channel_axis(name: str, value: Any) -> ChannelAxis:
+def _axis(name: str, value: Any) -> ChannelAxis:
     if value is None or _is_auto(value):
         return value
     if not _is_integer(value):
@@ -90,11 +96,11 @@ def _in_range(name: str, value: Any) -> str | tuple[Range, ...]:
     return ranges
 
 
-def _strength(name: str, value: Any) -> float:
-    advice = f"{name} must be a number from 0 to {STRONGEST}, not {value!r}"
-    if not isinstance(value, numbers.Real):
+def _number(name: str, value: Any, most: float) -> float:
+    advice = f"{name} must be a number from 0 to {most}, not {value!r}"
+    if not isinstance(value, numbers.Real | np.bool_):
         raise TypeError(advice)
-    if not 0 <= float(value) <= STRONGEST:
+    if not 0 <= float(value) <= most:
         raise ValueError(advice)
     return float(value)
 
@@ -120,10 +126,12 @@ def _dtype(name: str, value: DTypeLike | None) -> str | None:
 
 _CHECKS: dict[str, Any] = {
     "model": _model,
-    "channel_axis": _channel_axis,
+    "channel_axis": _axis,
     "in_range": _in_range,
-    "strength": _strength,
-    "denoise": _flag,
+    "strength": functools.partial(_number, most=100),
+    "denoise": functools.partial(_number, most=1),
+    "shadows": functools.partial(_number, most=2),
+    "stack_axis": _axis,
     "preserve_range": _flag,
     "dtype": _dtype,
 }

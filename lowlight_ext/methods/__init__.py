@@ -1,0 +1,47 @@
+"""What each model does with its network: its analysis, parameters, tones and wording."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from lowlight_ext import engine
+from lowlight_ext.image.axes import Layout
+from lowlight_ext.image.cells import Cell
+from lowlight_ext.methods.base import METHODS, Method
+from lowlight_ext.methods.fluorescence import FluorescenceMethod
+from lowlight_ext.methods.photo import PhotoMethod
+from lowlight_ext.methods.polynet import PolyNetMethod
+from lowlight_ext.methods.selfennet import SelfEnNetMethod
+from lowlight_ext.networks.store import load_network, weights_path
+
+__all__ = [
+    "METHODS",
+    "FluorescenceMethod",
+    "Method",
+    "PhotoMethod",
+    "PolyNetMethod",
+    "SelfEnNetMethod",
+    "automatic",
+    "load_method",
+]
+
+
+def automatic(layout: Layout, cells: Callable[[], Iterable[Cell]]) -> str:
+    """Return the model that "auto" means for an image. `cells` reads a sample of it."""
+    return PhotoMethod.name if layout.colour else FluorescenceMethod.name
+
+
+def load_method(model: str | os.PathLike[str], device: torch.device) -> Method[Any, Any, Any]:
+    """Return the method for a name or a weights file, which is read again only if it changes."""
+    status = weights_path(model).stat()
+    return _cached(os.fspath(model), device, (status.st_ino, status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=8)
+def _cached(model: str, device: torch.device, version: tuple[int, ...]) -> Method[Any, Any, Any]:
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        network = engine.prepare(load_network(model), device)
+    return METHODS[network.architecture](network, device)

@@ -1,0 +1,107 @@
+"""What the pipeline and a method hand to each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowlight_ext.image.cells import Cell
+from lowlight_ext.image.ranges import Range
+from lowlight_ext.methods.parameters import Parameters
+from lowlight_ext.networks.base import Region
+from lowlight_ext.options import Options
+
+P = TypeVar("P", bound=Parameters)
+L = TypeVar("L")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method has to see of an image, to give a part of the result."""
+
+    halo: int
+    """How far a pixel's influence reaches along Y and X."""
+    alignment: int = 1
+    """Windows must start on multiples of this, to share the grids of the whole plane."""
+    stack_halo: int = 0
+    """How many planes it uses on either side, along Z or time."""
+    tile_side: int = 1024
+    """Of the tiles that run fastest on a CPU in a few hundred megabytes."""
+    survey_strides: tuple[int, ...] = ()
+    """The resolutions at which `survey` looks, if results depend on the whole plane."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """The images that are analysed together."""
+
+    count: int
+    dtype: np.dtype[Any]
+    groups: Sequence[slice]
+    """The spans of channels that share their parameters: red, green and blue, or else each."""
+    options: Options
+
+
+class Finding(NamedTuple):
+    """What an analysis decides for one group of channels."""
+
+    ranges: Sequence[Range]
+    noise: float
+    parameters: Parameters
+    clipped: float
+
+
+class Analyser(Protocol):
+    def add(self, cell: Cell) -> None: ...
+
+    def findings(self, asked: Sequence[Range] | None) -> list[Finding]:
+        """Decide for each group. `asked` has each channel's range, unless that is left to this."""
+
+
+@dataclass(frozen=True)
+class Group(Generic[P]):
+    """A recipe's settings for one group of channels."""
+
+    ranges: Sequence[Range]
+    noise: float
+    parameters: P
+    options: Options
+
+
+@dataclass(frozen=True)
+class Window:
+    """A tile of one group of channels, with its surroundings."""
+
+    pixels: NDArray[Any]
+    """N×C×H×W, in the image's own units. Masked pixels are NaN."""
+    core: Region
+    """Where the tile lies in each plane."""
+    around: NDArray[np.intp] | None
+    """A row for each of the tile's planes, with its number among `pixels` in the middle and its
+    neighbours' on both sides, mirrored at the ends of the stack. None if planes stand alone."""
+    corner: tuple[int, int]
+    """The row and column of the whole plane at which `pixels` start."""
+    plane_shape: tuple[int, int]
+    plane_numbers: NDArray[np.intp]
+    """Of the tile's planes, among all those of the image."""
+    survey: Any = None
+    """None where the method takes none, or the window holds the whole plane."""
+
+    def tile(self, planes: Any) -> Any:
+        """Return the tile's part of an array or a tensor that is shaped like `pixels`."""
+        part = planes[..., self.core[0], self.core[1]]
+        return part if self.around is None else part[self.around[:, self.around.shape[1] // 2]]
+
+
+@dataclass(frozen=True)
+class Restored(Generic[L]):
+    """A tile that has been through the networks. Setting the tones from here is pointwise."""
+
+    original: NDArray[Any]
+    layers: L | None
+    """What the networks gave, or None if none had to run."""
+    clipped: int
+    missing: NDArray[np.bool_] | None = None
+    """Where pixels are not data, and pass through."""

@@ -1,0 +1,70 @@
+"""What an analysis decides for one group of channels, beside their ranges."""
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Self
+
+from lowlight_ext.options import Options
+
+
+def bounded(least: float = -math.inf, most: float = math.inf, default: Any = MISSING) -> Any:
+    """Declare a parameter that is a finite number. With a default of None, it may be that too."""
+    return field(default=default, metadata={"limits": (least, most)})
+
+
+@dataclass(frozen=True)
+class Parameters(Mapping[str, Any]):
+    """Subclasses add fields. As a mapping, they are what a recipe stores."""
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value, (least, most) = self[each.name], each.metadata["limits"]
+            if value is None and each.default is None:
+                continue
+            if not isinstance(value, numbers.Real) or not math.isfinite(value):
+                raise ValueError(f"its {each.name} must be a number, not {value!r}")
+            if not least <= value <= most:
+                raise ValueError(f"its {each.name} must be from {least:g} to {most:g}")
+            object.__setattr__(self, each.name, float(value))
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any], version: int, options: Options) -> Self:
+        given = cls.migrated(dict(stored), version, options)
+        if unknown := given.keys() - {each.name for each in fields(cls)}:
+            raise ValueError(f"its curves have an unknown {min(unknown)}")
+        if absent := {each.name for each in fields(cls) if each.default is MISSING} - given.keys():
+            raise ValueError(f"its curves have no {min(absent)}")
+        return cls(**given)
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
+        """Turn what an earlier format stored into fields that give the same pixels today."""
+        return stored
+
+    def denoises(self) -> bool:
+        """Return whether `denoise` has any effect under these parameters."""
+        return True
+
+    @classmethod
+    def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:
+        """Return what else goes with the noise, to follow "images were"."""
+        return []
+
+    @classmethod
+    def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:
+        """Return what a strength above 0 does, to follow "images were", or None if nothing."""
+        return (
+            "brightened non-linearly by curves chosen from each image's content at strength "
+            f"{options.strength:g}"
+        )
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))

@@ -1,0 +1,101 @@
+"""Runs a plan tile after tile, into anything that can be written to."""
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowlight_ext.image.axes import Grid, Index, Sink, Source, shape_of
+from lowlight_ext.image.ranges import joined
+from lowlight_ext.pipeline import rendering
+from lowlight_ext.pipeline.plan import Plan
+from lowlight_ext.pipeline.recipe import Recipe
+
+MOST_CLIPPED = 0.01
+_KEPT_BYTES = 2**28  # Of the planes that the next tiles along a stack will need again.
+
+
+def run(
+    plan: Plan,
+    source: Source,
+    sink: Sink,
+    planes: Index | None = None,
+    report: Callable[[float], None] = lambda done: None,
+) -> Recipe:
+    """Fill `sink` for all planes or some, and report the share done after each tile.
+
+    Returns the recipe as it was applied, with the share that it clipped of these pixels.
+    """
+    layout, planes = plan.layout, planes or plan.layout.whole
+    grid = plan.grid_over(planes)
+    total, clipped = math.prod(len(spans) for spans in grid), 0
+    if layout.stack is not None and not isinstance(source, np.ndarray):
+        source = _Overlapping(source, layout.stack, 2 * plan.needs.stack_halo, planes)
+    surveyed_planes, surveyed = None, None
+    for done, tile in enumerate(_in_order(plan, grid, source.dtype), start=1):
+        if (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
+            surveyed_planes, surveyed = these, rendering.read_survey(plan, source, tile)
+        sink[tile], count = rendering.render(plan, source, tile, surveyed)
+        clipped += count
+        report(done / total)
+    return replace(plan.recipe, clipped=clipped / plan.samples(planes))
+
+
+def warn_of_clipping(share: float, stacklevel: int) -> None:
+    if share > MOST_CLIPPED:
+        message = (
+            f"the recipe clips {share:.1%} of the pixels: analyze this image together with the "
+            "others, or pass a wider in_range to analyze"
+        )
+        warnings.warn(message, UserWarning, stacklevel=stacklevel + 1)
+
+
+def _in_order(plan: Plan, grid: Grid, dtype: np.dtype[Any]) -> Iterator[Index]:
+    """Go plane by plane, as files are stored, unless too much would have to be kept for that."""
+    layout, order = plan.layout, list(range(len(grid)))
+    if layout.stack is not None:
+        outer = [axis for axis in layout.plane_axes if axis != layout.stack]
+        inner = [axis for axis in order if axis not in layout.plane_axes]
+        kept = (
+            2 * plan.needs.stack_halo * dtype.itemsize * math.prod(layout.shape[a] for a in inner)
+        )
+        order = (
+            [*outer, layout.stack, *inner]
+            if kept <= _KEPT_BYTES
+            else [*outer, *inner, layout.stack]
+        )
+    for spans in itertools.product(*(grid[axis] for axis in order)):
+        yield tuple(spans[order.index(axis)] for axis in range(len(grid)))
+
+
+class _Overlapping:
+    """Keeps the last planes of each window until the next one along the stack has taken them."""
+
+    def __init__(self, source: Source, axis: int, overlap: int, planes: Index) -> None:
+        self.shape, self.dtype = source.shape, source.dtype
+        self._source, self._axis, self._overlap = source, axis, overlap
+        self._end = min(planes[axis].stop + overlap // 2, source.shape[axis])
+        self._kept: dict[Any, tuple[int, NDArray[Any]]] = {}
+
+    def __getitem__(self, index: Index) -> NDArray[Any]:
+        axis, span = self._axis, index[self._axis]
+        column = tuple((s.start, s.stop) for a, s in enumerate(index) if a != axis)
+        before, parts, start = (slice(None),) * axis, [], span.start
+        if column in self._kept:
+            first, kept = self._kept.pop(column)
+            if first <= start:
+                parts = [kept[*before, start - first : span.stop - first]]
+                start += parts[0].shape[axis]
+        if start < span.stop:
+            rest = (*index[:axis], slice(start, span.stop), *index[axis + 1 :])
+            parts.append(np.asanyarray(self._source[rest]))
+        pixels = joined(parts, axis)
+        if span.stop < self._end:
+            depth = min(self._overlap, shape_of(index)[axis])
+            self._kept[column] = span.stop - depth, pixels[*before, -depth:].copy()
+        return pixels

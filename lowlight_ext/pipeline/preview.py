@@ -1,0 +1,86 @@
+"""Shows a part of a result while its strength and denoising are being adjusted."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lowlight_ext.engine import running
+from lowlight_ext.image.axes import Index, Source, relative_to, shape_of
+from lowlight_ext.options import Options
+from lowlight_ext.pipeline import rendering
+from lowlight_ext.pipeline.plan import Plan
+from lowlight_ext.pipeline.rendering import RestoredTile
+
+
+class Preview:
+    """Keeps what the networks gave for the last tiles, so that new options rerun none."""
+
+    def __init__(self, plan: Plan) -> None:
+        everything = replace(plan.recipe.options, strength=1.0, denoise=1.0)
+        self.plan, self._in_full = (
+            plan,
+            replace(plan, recipe=replace(plan.recipe, options=everything)),
+        )
+        self._tiles: dict[tuple[int, ...], RestoredTile] = {}
+
+    def look_at(self, source: Source, region: Index, most_tiles: int) -> Index:
+        """Restore the middle ones of the tiles that meet `region`, and return what they cover."""
+        grid = self.plan.grid_over(region)
+        for axis in (self.plan.layout.y, self.plan.layout.x):
+            first = max((len(grid[axis]) - most_tiles) // 2, 0)
+            grid[axis] = grid[axis][first : first + most_tiles]
+        tiles = {tuple(span.start for span in tile): tile for tile in itertools.product(*grid)}
+        self._tiles = {key: kept for key, kept in self._tiles.items() if key in tiles}
+        missing = [key for key in tiles if key not in self._tiles]
+        surveyed: dict[Any, rendering.Surveys] = {}
+        for key in missing:
+            planes = str(self.plan.layout.at(tiles[key], slice(0), slice(0)))
+            if planes not in surveyed:
+                surveyed[planes] = rendering.read_survey(self._in_full, source, tiles[key])
+            self._tiles[key] = rendering.restore(
+                self._in_full, source, tiles[key], surveyed[planes]
+            )
+        return tuple(slice(spans[0].start, spans[-1].stop) for spans in grid)
+
+    def pixels(self, covered: Index, options: Options) -> NDArray[Any]:
+        pixels = np.empty(shape_of(covered), self.plan.dtype)
+        for tile in self._tiles.values():
+            pixels[relative_to(tile.index, covered)] = rendering.tone(self.plan, tile, options)
+        return pixels
+
+    def exponents(self, covered: Index, options: Options) -> NDArray[np.float32]:
+        """Return the power that takes each denoised pixel to its result, and 1 for alpha."""
+        exponents = np.empty(shape_of(covered), np.float32)
+        for tile in self._tiles.values():
+            pairs = (self._before_and_after(tile, n, options) for n in range(len(tile.groups)))
+            logs = ([each.clamp(1e-3, 1 - 1e-3).log() for each in pair] for pair in pairs)
+            parts = [(after / before).cpu().numpy() for before, after in logs]
+            parts += [np.ones_like(parts[0][:, :1])] * self.plan.layout.alpha
+            batch = self.plan.layout.from_batch(np.concatenate(parts, axis=1), tile.index)
+            exponents[relative_to(tile.index, covered)] = batch
+        return exponents
+
+    def tone_curve(self, channel: int, options: Options) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return a sample of a channel's denoised values and one of its results, both sorted."""
+        axis, tiles = self.plan.layout.channel, list(self._tiles.values())
+        if axis is not None:
+            tiles = [t for t in tiles if t.index[axis].start <= channel < t.index[axis].stop]
+        tile = tiles[len(tiles) // 2]
+        number = min(
+            channel - (0 if axis is None else tile.index[axis].start), len(tile.groups) - 1
+        )
+        before, after = (
+            np.sort(each[..., ::3, ::3].clamp(0, 1).cpu().numpy(), axis=None)
+            for each in self._before_and_after(tile, number, options)
+        )
+        return before, after
+
+    def _before_and_after(self, tile: RestoredTile, number: int, options: Options) -> list[Tensor]:
+        group, restored = tile.groups[number]
+        with running(self.plan.device):
+            both = replace(options, strength=0), options
+            return [self.plan.method.toned(restored, replace(group, options=each)) for each in both]

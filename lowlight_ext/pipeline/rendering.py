@@ -1,0 +1,148 @@
+"""From a tile's pixels to its result. Arrays, dask, files and layers all come here."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lowlight_ext.engine import running
+from lowlight_ext.image import ranges
+from lowlight_ext.image.axes import Index, Source, relative_to, shape_of
+from lowlight_ext.methods.messages import Group, Restored, Window
+from lowlight_ext.options import Options
+from lowlight_ext.pipeline import surveys
+from lowlight_ext.pipeline.plan import Plan
+from lowlight_ext.pipeline.tiles import halves
+
+Surveys = list[Any] | None
+"""One for each group of channels."""
+
+
+@dataclass(frozen=True)
+class RestoredTile:
+    index: Index
+    groups: list[tuple[Group[Any], Restored[Any]]]
+    original: NDArray[Any] | None
+    """N×C×H×W as it was read, if it has alpha or a mask to give back."""
+
+    @property
+    def clipped(self) -> int:
+        return sum(restored.clipped for _, restored in self.groups)
+
+
+def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[NDArray[Any], int]:
+    """Return a tile of the result, and how many of its pixels were clipped."""
+    try:
+        restored = restore(plan, source, tile, surveyed)
+        return tone(plan, restored, plan.recipe.options), restored.clipped
+    except torch.OutOfMemoryError:
+        if (split := halves(plan.layout, tile, plan.needs.alignment)) is None:
+            raise
+    # Out here, the failed attempt's tensors have been freed.
+    axis, parts = split
+    done = []
+    for part in parts:
+        same_planes = surveyed is not None and axis not in plan.layout.plane_axes
+        own = surveyed if same_planes else read_survey(plan, source, part)
+        done.append(render(plan, source, part, own))
+    return ranges.joined([result for result, _ in done], axis), sum(count for _, count in done)
+
+
+def restore(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> RestoredTile:
+    """Read a tile with its surroundings, and run the networks."""
+    layout, place, method = plan.layout, plan.window(tile), plan.method
+    batch, inner = layout.to_batch(np.asanyarray(source[place])), relative_to(tile, place)
+    window = Window(
+        ranges.unmasked(batch),
+        (inner[layout.y], inner[layout.x]),
+        _around(plan, tile, place),
+        (place[layout.y].start, place[layout.x].start),
+        layout.plane_shape,
+        layout.plane_numbers(tile),
+    )
+    groups = []
+    with running(plan.device):
+        for number, (channels, group) in enumerate(_groups(plan, tile)):
+            own = replace(
+                window, pixels=window.pixels[:, channels], survey=surveyed and surveyed[number]
+            )
+            groups.append((group, method.restore(own, group)))
+    kept = layout.alpha or np.ma.isMaskedArray(batch)
+    return RestoredTile(tile, groups, window.tile(batch) if kept else None)
+
+
+def tone(plan: Plan, tile: RestoredTile, options: Options) -> NDArray[Any]:
+    """Finish a tile with the strength and the amount of denoising in `options`."""
+    method, original = plan.method, tile.original
+    with running(plan.device):
+        parts = [
+            method.tone(restored, replace(group, options=options), plan.dtype)
+            for group, restored in tile.groups
+        ]
+    if original is not None and plan.layout.alpha:
+        parts.append(_converted_alpha(plan, np.asarray(original[:, -1:])))
+    batch = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1, dtype=plan.dtype)
+    if isinstance(original, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(original)
+        batch = np.ma.array(
+            np.where(mask, ranges.cast(original.data, plan.dtype), batch), mask=mask
+        )
+    return plan.layout.from_batch(batch, tile.index)
+
+
+def read_survey(plan: Plan, source: Source, tile: Index) -> Surveys:
+    """Survey the planes that a tile lies in, if it needs that."""
+    if not plan.needs_survey(tile):
+        return None
+    strides = plan.needs.survey_strides
+    return survey(plan, tile, *(surveys.mosaic(source, plan.layout, tile, s) for s in strides))
+
+
+def survey(plan: Plan, tile: Index, *mosaics: NDArray[Any]) -> list[Any]:
+    """Survey each group of channels, from a mosaic for each stride."""
+    batches = [ranges.unmasked(plan.layout.to_batch(mosaic)) for mosaic in mosaics]
+    results = []
+    with running(plan.device):
+        for channels, group in _groups(plan, tile):
+            samples = [
+                surveys.shrunk(batch[:, channels], group.ranges, stride).to(plan.device)
+                for batch, stride in zip(batches, plan.needs.survey_strides, strict=True)
+            ]
+            results.append(plan.method.survey(samples, group))
+    return results
+
+
+def _around(plan: Plan, tile: Index, window: Index) -> NDArray[np.intp] | None:
+    layout, reach = plan.layout, plan.needs.stack_halo
+    if (axis := layout.stack) is None:
+        return None
+    period = 2 * layout.shape[axis] - 2
+    places = (
+        np.arange(tile[axis].start, tile[axis].stop)[:, None] + np.arange(-reach, reach + 1)
+    ) % period
+    mirrored = np.minimum(places, period - places) - window[axis].start
+    sizes, among = [shape_of(window)[a] for a in layout.plane_axes], layout.plane_axes.index(axis)
+    numbers = np.arange(math.prod(sizes)).reshape(sizes).take(mirrored, among)
+    return np.moveaxis(numbers, among + 1, -1).reshape(-1, 2 * reach + 1)
+
+
+def _groups(plan: Plan, tile: Index) -> Iterator[tuple[slice, Group[Any]]]:
+    """Yield each group of the tile's channels, as a span of them, with its settings."""
+    recipe, layout = plan.recipe, plan.layout
+    span = slice(0, 1) if layout.channel is None else tile[layout.channel]
+    size = 3 if layout.colour else 1
+    for first in range(span.start, span.stop - layout.alpha, size):
+        limits = recipe.ranges[first : first + size]
+        group = Group(limits, recipe.noise[first], recipe.curves[first], recipe.options)
+        yield slice(first - span.start, first - span.start + size), group
+
+
+def _converted_alpha(plan: Plan, alpha: NDArray[Any]) -> NDArray[Any]:
+    if alpha.dtype == plan.dtype or plan.recipe.options.preserve_range:
+        return ranges.cast(alpha, plan.dtype)
+    opaque = ranges.photo_white(alpha.dtype, lambda: plan.recipe.ranges[0][1])
+    return ranges.cast(alpha * np.float64(ranges.dtype_white(plan.dtype) / opaque), plan.dtype)

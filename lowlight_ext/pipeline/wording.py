@@ -1,0 +1,46 @@
+"""Words a recipe as a sentence for a methods section."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lowlight_ext.image.ranges import dtype_white, result_dtype
+from lowlight_ext.methods import METHODS
+
+if TYPE_CHECKING:
+    from lowlight_ext.pipeline.recipe import Recipe
+
+
+def sentence(recipe: "Recipe") -> str:
+    options, parameters = recipe.options, METHODS[recipe.architecture].parameters
+    steps = []
+    if options.denoise and any(curve.denoises() for curve in recipe.curves):
+        steps += [_denoising(recipe), *parameters.denoising_in_words(recipe.curves)]
+    tones = parameters.tones_in_words(recipe.curves, options) if options.strength else None
+    if not options.keeps_tones and (tones or not _keeps_scale(recipe)):
+        spans = dict.fromkeys(recipe.ranges) if recipe.colour else recipe.ranges
+        limits = ", ".join(f"{black:.6g} to {white:.6g}" for black, white in spans)
+        verb = "limited to" if options.preserve_range else "scaled from"
+        steps.append(f"{verb} the range{'s' * (len(spans) > 1)} {limits}")
+    steps += [tones] if tones else []
+    done = " and ".join(filter(None, [", ".join(steps[:-1]), *steps[-1:]])) or "left unchanged"
+    return (
+        f"For display, images were {done}, using lowlight-ext {recipe.version} "
+        f"({recipe.architecture} model, weights {recipe.model_hash[:12]}), which clipped "
+        f"{recipe.clipped:.2%} of the pixels analysed."
+    )
+
+
+def _denoising(recipe: "Recipe") -> str:
+    amount, count = recipe.options.denoise, recipe.neighbours
+    words = "denoised" if amount == 1 else f"denoised by {100 * amount:.3g}%"
+    if count:
+        planes = "the next plane" if count == 1 else f"up to {count} planes"
+        words += f" with the help of {planes} on either side along {recipe.neighbours_along}"
+    return words
+
+
+def _keeps_scale(recipe: "Recipe") -> bool:
+    options, given = recipe.options, np.dtype(recipe.input_dtype)
+    result = given if options.preserve_range else result_dtype(given, options.dtype, False)
+    return set(recipe.ranges) == {(0, dtype_white(result))}

@@ -1,0 +1,86 @@
+"""The rules of docs/architecture.md, and the private parts of torch that we lean on."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from scenes import MODELS
+
+from lowlight_ext import _native
+from lowlight_ext.ops import native
+
+ROOT = Path(__file__).parents[1]
+LAYERS = [
+    "ops",
+    "networks",
+    "engine",
+    "image",
+    "methods",
+    "pipeline",
+    "io",
+    "training",
+    "viewer",
+    "cli",
+]
+
+
+def nodes(folder):
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            yield path.name, node
+
+
+def imported(folder):
+    """Yield each file's name with each dotted name that it takes from the library."""
+    for file, node in nodes(folder):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (f"{start}{alias.name}".split(".") for alias in node.names)
+            yield from (
+                (file, name[1:]) for name in names if name[0] == "lowlight_ext" and name[1:]
+            )
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_point_one_way(package):
+    above = LAYERS[LAYERS.index(package) + 1 :]
+    assert not [found for found in imported(f"lowlight_ext/{package}") if found[1][0] in above]
+
+
+@pytest.mark.parametrize("package", ["pipeline", "io"])
+def test_no_model_is_named(package):
+    names = re.compile(f"({'|'.join(MODELS)})(method)?", re.IGNORECASE)
+    words = [
+        (file, getattr(node, field))
+        for file, node in nodes(f"lowlight_ext/{package}")
+        for field in ("value", "id", "name", "attr")
+        if isinstance(getattr(node, field, None), str)
+    ]
+    words += [(file, part) for file, name in imported(f"lowlight_ext/{package}") for part in name]
+    assert len(words) > 1000
+    assert not [found for found in words if names.fullmatch(found[1])]
+
+
+def test_the_plugin_uses_the_public_names_and_the_facade():
+    names = [name for _, name in imported("napari_lowlight")]
+    assert names
+    assert all(len(name) == 1 or (name[0], len(name)) == ("viewer", 2) for name in names), names
+
+
+def test_torch_still_marks_constant_functions_as_we_do():
+    marked = vars(torch.compiler.assume_constant_result(lambda: None))
+    assert marked
+    assert marked.items() <= vars(native.has_kernels).items()
+
+
+def test_torch_still_has_its_guard_against_autograd():
+    with torch._C._AutoDispatchBelowAutograd():
+        assert (torch.ones(1, requires_grad=True) * 2).grad_fn is None
+
+
+def test_torchs_thread_pool_is_found_through_its_module_alone():
+    _native.borrow_threads(torch._C.__file__)
+    with pytest.raises(RuntimeError, match="torch_parallel_for"):
+        _native.borrow_threads(_native.__file__)
