@@ -3,13 +3,20 @@ STRICT ?= OFF
 BIN := $(CURDIR)/.venv/bin
 NATIVE := CMakeLists.txt $(shell find csrc tests/cuda_emulation -type f)
 
-.PHONY: demo test lint asan benchmark quality gpu-check package-check
+.PHONY: demo test test-oldest lint asan benchmark quality gpu-check package-check
 
 demo: .venv/built
 	$(BIN)/lowlight demo
 
 test: .venv/built .venv/dev
 	$(BIN)/pytest
+
+# The file tests, with each library that they use at the lower bound in pyproject.toml.
+test-oldest: .venv/built .venv/dev
+	$(BIN)/python tests/requirements.py --oldest formats > .venv/oldest.txt
+	rm -rf build/oldest
+	$(BIN)/pip install --quiet --no-deps -t build/oldest -r .venv/oldest.txt
+	PYTHONPATH=$(CURDIR)/build/oldest $(BIN)/pytest tests/io tests/test_cli.py
 
 lint: .venv/built .venv/dev
 	$(BIN)/ruff check .
@@ -62,6 +69,12 @@ gpu-check:
 		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_STRICT=$(STRICT)
 	touch $@
 
-.venv/dev .venv/benchmark: .venv/tools
+# The tests and mypy need the readers of the extra `formats`.
+.venv/dev: .venv/built
+	$(BIN)/python tests/requirements.py formats > .venv/formats.txt
+	$(BIN)/pip install --quiet --group dev -r .venv/formats.txt
+	touch $@
+
+.venv/benchmark: .venv/tools
 	$(BIN)/pip install --quiet --group $(@F)
 	touch $@

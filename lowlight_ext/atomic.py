@@ -1,34 +1,95 @@
-"""Outputs appear whole or not at all."""
+"""Outputs appear whole or not at all, and only one writer at a time works on each."""
 
 import contextlib
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 
 @contextlib.contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder, and move that to `target` on success.
 
     It has the name of `target`, in a hidden folder beside it. Only a kill leaves that behind,
     and the next attempt at the same target removes it.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".lowlight-partial-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-"
-    for leftover in target.parent.glob(f"{prefix}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as staging:
-        made = Path(staging, target.name)
-        yield made
-        if made.is_dir() and target.exists():
-            # One folder cannot take the place of another in a single step.
-            target.rename(Path(staging, f"old-{target.name}"[:50]))
-        made.replace(target)
+    name = f".lowlight-partial-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}"
+    with _claim(target.with_name(f"{name}.lock"), target) as exclusive:
+        # Asked again under the claim, as another writer may have finished since the caller asked.
+        if not overwrite and target.exists():
+            raise FileExistsError(f"{target} exists: pass --overwrite to replace it")
+        if exclusive:
+            staging = target.with_name(name)
+            shutil.rmtree(staging, ignore_errors=True)
+            staging.mkdir()
+        else:
+            staging = Path(tempfile.mkdtemp(prefix=name, dir=target.parent))
+        try:
+            yield staging / target.name
+            _publish(staging / target.name, target)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def write_bytes(target: Path, content: bytes) -> None:
     with replacing(target) as path:
         path.write_bytes(content)
+
+
+def _publish(made: Path, target: Path) -> None:
+    if not (made.is_dir() and target.exists()):
+        made.replace(target)
+        return
+    # One folder cannot take the place of another in a single step.
+    old = target.rename(made.with_name(f"old-{target.name}"[:50]))
+    try:
+        made.replace(target)
+    except BaseException:
+        old.rename(target)
+        raise
+
+
+def _busy(target: Path) -> FileExistsError:
+    return FileExistsError(f"another run is writing {target}: wait for it, or choose another")
+
+
+if sys.platform == "win32":
+
+    @contextlib.contextmanager
+    def _claim(lock: Path, target: Path) -> Iterator[bool]:
+        try:
+            # The system deletes such a file when its process ends, in whatever way.
+            descriptor = os.open(lock, os.O_CREAT | os.O_EXCL | os.O_TEMPORARY)
+        except FileExistsError:
+            raise _busy(target) from None
+        try:
+            yield True
+        finally:
+            os.close(descriptor)
+
+else:
+    import fcntl
+
+    @contextlib.contextmanager
+    def _claim(lock: Path, target: Path) -> Iterator[bool]:
+        """Yield whether others are kept out. Some clusters' file systems have no locks."""
+        with lock.open("ab") as file:
+            exclusive = True
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # Its holder may have removed the file between our opening and locking it.
+                if not os.path.samestat(os.fstat(file.fileno()), lock.stat()):
+                    raise _busy(target)
+            except (BlockingIOError, FileExistsError, FileNotFoundError):
+                raise _busy(target) from None
+            except OSError:
+                exclusive = False
+            try:
+                yield exclusive
+            finally:
+                lock.unlink(missing_ok=True)

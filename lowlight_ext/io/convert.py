@@ -1,5 +1,6 @@
 """From one file to another, through the same path as `enhance`."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class Conversion:
     def run(self, source: Path, target: Path, report: Callable[[float], None]) -> list[Recipe]:
         """Write `target`, reporting each further share that is done. Return the recipes used."""
         with formats.opened(source) as document:
+            for part in document.left_out:
+                warnings.warn(f"left out of {source}: {part}", stacklevel=1)
             images = [self.settle(series) for series in document.series]
             formats.check_writable(target, document, [self._outline(each) for each, _ in images])
             recipes = [self.recipe] * len(images) if self.recipe else self._analyze(images)

@@ -1,8 +1,10 @@
 """What readers hand to writers: images with their metadata, whatever the format."""
 
+import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,11 +12,15 @@ import numpy as np
 from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
 
 MOST_VALUES = 2**38
+MOST_SERIES = 100_000
 LARGEST_CHUNK = 2**30  # In bytes, of what a file makes a reader decode at once.
 RECORD_KEY = "lowlight-ext"
 
 Record = dict[str, Any]
-Kind = Literal["picture", "tiff", "imagej", "ome-tiff", "ome-zarr"]
+Kind = Literal["picture", "tiff", "imagej", "ome-tiff", "ome-zarr", "instrument"]
+Colour = tuple[int, int, int]
+"""Red, green and blue, from 0 to 255."""
+PRIMARIES: tuple[Colour, ...] = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
 
 
 class Step(NamedTuple):
@@ -37,8 +43,18 @@ class Series:
     steps: dict[str, Step] = field(default_factory=dict)
     origin: dict[str, float] = field(default_factory=dict)
     channel_names: tuple[str, ...] = ()
+    channel_colours: tuple[Colour | None, ...] = ()
+    """Like the names, these may be fewer than the channels."""
+    description: str | None = None
+    bits: int | None = None
+    """The depth that the file states."""
+    no_data: float | None = None
+    """The value that stood where `pixels` has NaN or a mask."""
+    coarser: tuple[tuple[int, int], ...] = ()
+    """The height and width of each further level of a pyramid."""
     profile: bytes | None = None
     exif: bytes | None = None
+    xmp: bytes | None = None
     orientation: int = 1
     """TIFF's code for how to turn the pixels for display."""
     chunks: tuple[int, ...] | None = None
@@ -52,12 +68,22 @@ class Series:
         if self.chunks and math.prod(self.chunks) * self.pixels.dtype.itemsize > LARGEST_CHUNK:
             raise ValueError(f"its chunks of shape {self.chunks} are past the limit of 1 GiB each")
 
+    @property
+    def lacks_planes(self) -> bool:
+        """Whether the file names all its axes, and Y and X are not both among them."""
+        return "Q" not in self.axes and not {"Y", "X"} <= set(self.axes)
+
     def size(self, letter: str) -> int:
         return self.pixels.shape[self.axes.index(letter)] if letter in self.axes else 1
 
     def with_axes(self, axes: str | None, channel_axis: ChannelAxis) -> tuple["Series", Layout]:
         """Settle the axes, from the user's word or else the file's."""
         series = self if axes is None else self._renamed(axes.upper())
+        if series.lacks_planes:
+            raise ValueError(
+                f"it has the axes {series.axes} and so no image with Y and X, as in a line scan: "
+                "to treat two of them as one all the same, pass --axes"
+            )
         letters, shape = series.axes, tuple(self.pixels.shape)
         named = next((letters.index(letter) for letter in "SC" if letter in letters), None)
         unsure = not {"Y", "X"} <= set(letters) or (named is None and "Q" in letters and not axes)
@@ -78,9 +104,11 @@ class Series:
                 "Z, C (separate channels), S (RGB), Q (any other), Y and X"
             )
         samples = shape[axes.index("S")] if "S" in axes else 1
-        names = self.channel_names if "C" in axes and axes.find("C") == self.axes.find("C") else ()
-        colour, alpha = samples in (3, 4), samples in (2, 4)
-        return replace(self, axes=axes, colour=colour, alpha=alpha, channel_names=names)
+        series = replace(self, axes=axes, colour=samples in (3, 4), alpha=samples in (2, 4))
+        if axes.find("C") != self.axes.find("C"):
+            series = replace(series, channel_names=(), channel_colours=())
+        same_planes = all(axes.find(letter) == self.axes.find(letter) for letter in "YX")
+        return series if same_planes else replace(series, coarser=())
 
     def _guessed(self, channel_axis: ChannelAxis, named: int | None) -> tuple["Series", Layout]:
         try:
@@ -91,7 +119,8 @@ class Series:
             example = "CYX".rjust(len(self.axes), "T" if len(self.axes) == 4 else "Q")
             raise ValueError(
                 f"it does not say which axes of its shape {self.pixels.shape} are channels: pass "
-                f"--axes (axes= in Python), such as {example} or {example.replace('C', 'Z')}"
+                f"--axes (axes= in Python), such as {example} or {example.replace('C', 'Z')}, "
+                "or with S for the colours of RGB"
             ) from error
         if named is not None and layout.channel == named:
             return self.with_axes(None, "auto")
@@ -107,6 +136,16 @@ class Document:
     series: list[Series]
     native: Any = None
     """The rest of the metadata, which only a writer of the same kind can keep."""
+    members: tuple[Path, ...] = ()
+    """All the files of a set, if its planes lie in several."""
+    left_out: tuple[str, ...] = ()
+    """What else the file holds that a user would miss."""
+
+    def tint(self, output: "Output") -> Colour | None:
+        """Return the colour in which a palette showed the values, if the result can have one."""
+        series = output.series
+        had_palette = self.kind in ("picture", "tiff") and len(series.channel_colours) == 1
+        return series.channel_colours[0] if had_palette and output.dtype == np.uint8 else None
 
 
 @dataclass(frozen=True)
@@ -124,12 +163,17 @@ class Output:
     """Whether display ranges and value calibrations of the source no longer hold."""
 
 
+def parse_record(text: object) -> Record | None:
+    """Return the record in a field of text, which other programs may have filled too."""
+    text = text.encode(errors="replace") if isinstance(text, str) else text
+    is_record = isinstance(text, bytes) and text.startswith(b'{"format_version"')
+    return json.loads(text) if is_record and isinstance(text, bytes) else None
+
+
 def with_letters(axes: str, allowed: str, format_name: str) -> str:
     """Give unknown axes the letters that are left, for a format that has to name each."""
     free = [letter for letter in "ZT" if letter not in axes]
-    letters = [
-        letter if letter in allowed or not free else free.pop(0) for letter in reversed(axes)
-    ]
+    letters = [free.pop(0) if letter == "Q" and free else letter for letter in reversed(axes)]
     if not set(letters) <= set(allowed):
         raise ValueError(f"{format_name} cannot hold axes {axes}: write a plain .tif instead")
     return "".join(reversed(letters))

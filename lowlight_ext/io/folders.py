@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lowlight_ext.io.registry import SUFFIXES, format_for, is_zarr
+from lowlight_ext.io.registry import READABLE, format_for, is_zarr
 
 
 def is_folder(path: Path) -> bool:
@@ -19,7 +19,7 @@ def image_files(folder: Path, skip: Path | None = None) -> list[Path]:
         raise FileNotFoundError(f"{folder} is not a folder")
     files = list(_walk(folder, {skip.resolve()} if skip else set()))
     if not files:
-        raise ValueError(f"{folder} holds no images: none ends in {', '.join(SUFFIXES)}")
+        raise ValueError(f"{folder} holds no images: none ends in {', '.join(READABLE)}")
     return files
 
 
@@ -41,7 +41,7 @@ def plan(sources: Sequence[Path], target: Path, suffix: str | None) -> list[tupl
     single = len(sources) == 1 and not is_folder(sources[0])
     if single and target.suffix and not is_folder(target):
         pairs = [(sources[0], target)]
-    elif not is_folder(target) and (target.exists() or target.suffix.lower() in SUFFIXES):
+    elif not is_folder(target) and (target.exists() or target.suffix.lower() in READABLE):
         raise ValueError(f"{target} must be a folder, to hold the results of these inputs")
     else:
         pairs = []
@@ -62,7 +62,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if is_folder(path):
             if path.resolve() not in seen:
                 yield from _walk(path, seen)
-        elif path.is_dir() or path.suffix.lower() in SUFFIXES:
+        elif path.is_dir() or path.suffix.lower() in READABLE:
             yield path
 
 

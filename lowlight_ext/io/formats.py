@@ -1,20 +1,24 @@
 """Reads and writes a path in whichever format it has."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.atomic import replacing
-from lowlight_ext.image.axes import Index, Source
-from lowlight_ext.io import pictures
-from lowlight_ext.io.document import Document, Output
+from lowlight_ext.image.axes import Index, Source, check_image
+from lowlight_ext.io.document import Document, Output, Series
+from lowlight_ext.io.photos.planes import as_picture, is_picture
 from lowlight_ext.io.registry import format_for, format_of
 from lowlight_ext.io.views import OnDemand, whole
+
+
+class UnreadableError(ValueError):
+    """Its message names the file."""
 
 
 @contextlib.contextmanager
@@ -24,8 +28,10 @@ def opened(path: Path) -> Iterator[Document]:
         raise FileNotFoundError(f"{path} does not exist")
     with contextlib.ExitStack() as stack:
         with _reading(path):
-            document = format_of(path).reader.read(path, stack)
-        series = [replace(each, pixels=_guarded(each.pixels, path)) for each in document.series]
+            document = _images_only(format_of(path).reader.read(path, stack))
+        # Most of the libraries seek in one handle, which threads cannot share.
+        lock = threading.Lock()
+        series = [replace(s, pixels=_guarded(s.pixels, path, lock)) for s in document.series]
         yield replace(document, series=series)
 
 
@@ -34,8 +40,10 @@ def check_writable(target: Path, document: Document, outputs: list[Output]) -> N
     format_for(target).writer.check(target, document, outputs)
 
 
-def write(target: Path, document: Document, outputs: list[Output]) -> None:
-    with replacing(target) as path:
+def write(
+    target: Path, document: Document, outputs: list[Output], *, overwrite: bool = True
+) -> None:
+    with replacing(target, overwrite=overwrite) as path:
         format_for(target).writer.write(path, target, document, outputs)
 
 
@@ -43,23 +51,30 @@ def read_picture(path: Path) -> NDArray[Any]:
     """Return a file's one image, upright and without alpha, as Y×X or Y×X×3."""
     with opened(path) as document:
         series = document.series[0]
-        sizes = zip(series.axes, series.pixels.shape, strict=True)
-        samples = "S" if series.colour or series.alpha else ""
-        if any(size > 1 and letter not in f"YX{samples}" for letter, size in sizes):
+        if not is_picture(series):
             raise ValueError(
                 f"{path} must be one grey or colour image, but has shape {series.pixels.shape}"
             )
-        pixels = whole(series.pixels)
-    if samples:
-        pixels = np.moveaxis(pixels, series.axes.index("S"), -1)
-    pixels = pixels.reshape(series.size("Y"), series.size("X"), -1)
-    return pictures.upright(
-        pixels[..., :3] if series.colour else pixels[..., 0], series.orientation
-    )
+        pixels = as_picture(whole(series.pixels), series)
+    return pixels[..., :3].copy() if series.colour else pixels[..., 0].copy()
 
 
-class UnreadableError(ValueError):
-    """Its message names the file."""
+def _images_only(document: Document) -> Document:
+    """A line scan among a project's images is left out. One on its own is refused later."""
+    if not document.series:
+        raise ValueError("; ".join(["it holds no image", *document.left_out]))
+    images = [each for each in document.series if not each.lacks_planes] or document.series
+    if len(images) < len(document.series):
+        scans = [_described(each) for each in document.series if each.lacks_planes]
+        document = replace(document, series=images, left_out=(*document.left_out, *scans))
+    for each in images:
+        if not each.lacks_planes:
+            check_image(each.pixels)
+    return document
+
+
+def _described(scan: Series) -> str:
+    return f"{scan.name or 'a series'} has the axes {scan.axes}, and not both Y and X"
 
 
 @contextlib.contextmanager
@@ -68,12 +83,13 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except Exception as error:  # The decoders raise all kinds.
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        cause = "out of memory" if isinstance(error, MemoryError) else cause
         raise UnreadableError(f"cannot read {path}: {cause or type(error).__name__}") from error
 
 
-def _guarded(pixels: Source, path: Path) -> Source:
+def _guarded(pixels: Source, path: Path, lock: threading.Lock) -> Source:
     def read(index: Index) -> Any:
-        with _reading(path):
+        with lock, _reading(path):
             return pixels[index]
 
     return OnDemand(tuple(pixels.shape), pixels.dtype, read)

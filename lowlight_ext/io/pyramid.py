@@ -9,14 +9,30 @@ from numpy.typing import NDArray
 
 from lowlight_ext.image.ranges import cast
 
+_COARSEST_SIDE = 1024
+
+
+def halvings(height: int, width: int) -> tuple[tuple[int, int], ...]:
+    """Return the sizes of the coarser levels, down to one that a viewer shows at once."""
+    sizes = []
+    while max(height, width) > _COARSEST_SIDE:
+        height, width = -(-height // 2), -(-width // 2)
+        sizes.append((height, width))
+    return tuple(sizes)
+
 
 def rebuild(levels: Sequence[Any], chunks: Sequence[int]) -> None:
     """Fill each array from the one before it, in pieces of shape `chunks`."""
     for fine, coarse in itertools.pairwise(levels):
         edges = list(map(_edges, fine.shape, coarse.shape))
-        starts = (range(0, size, step) for size, step in zip(coarse.shape, chunks, strict=True))
+        # The further a level shrinks, the smaller the pieces, to bound what each is made from.
+        steps = [
+            max(min(step, 4 * step * small // large), 1)
+            for step, small, large in zip(chunks, coarse.shape, fine.shape, strict=True)
+        ]
+        starts = (range(0, size, step) for size, step in zip(coarse.shape, steps, strict=True))
         for corner in itertools.product(*starts):
-            bins = [e[i : i + n + 1] for e, i, n in zip(edges, corner, chunks, strict=True)]
+            bins = [e[i : i + n + 1] for e, i, n in zip(edges, corner, steps, strict=True)]
             means = fine[tuple(slice(int(own[0]), int(own[-1])) for own in bins)]
             for axis, own in enumerate(bins):
                 means = _average(means, axis, own - own[0])

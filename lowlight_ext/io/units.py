@@ -1,5 +1,6 @@
 """Units of length and time, which each format spells in its own way."""
 
+import math
 import re
 
 from lowlight_ext.io.document import Step
@@ -43,6 +44,14 @@ def symbol(unit: object) -> str | None:
     return _SYMBOLS.get(text.lower().replace("metre", "meter").removesuffix("s")) or _SYMBOLS.get(
         text
     )
+
+
+def steps(unit: str | None, **sizes: float | None) -> dict[str, Step]:
+    """Return a step for each axis whose size was measured. Metres become micrometres."""
+    factor, unit = (1e6, "µm") if unit == "m" else (1, unit)
+    # Twelve digits shed what the factor adds in binary.
+    found = {axis: float(f"{abs(float(size or 0)) * factor:.12g}") for axis, size in sizes.items()}
+    return {axis: Step(size, unit) for axis, size in found.items() if 1e-12 < size < math.inf}
 
 
 def name(unit: str) -> str:

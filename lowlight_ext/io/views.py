@@ -1,10 +1,11 @@
 """Arrays that are read or written a part at a time, and views of them."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ class OnDemand:
     read: Callable[[Index], Any]
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
-        return np.asarray(self.read(index))
+        return np.asanyarray(self.read(index))  # A mask stays.
 
 
 def whole(source: Source) -> NDArray[Any]:
@@ -31,7 +32,15 @@ def whole(source: Source) -> NDArray[Any]:
 
 def blocks(shape: Sequence[int], axes: str) -> Grid:
     """Cut an array into parts of single planes, each of a size that is easy to hold."""
-    sides = [_BLOCK_SIDE if letter in "YXS" else 1 for letter in axes]
+    planar = axes if "Y" in axes else "YX".rjust(len(axes), "Q")
+    return _grid(shape, [_BLOCK_SIDE if letter in "YXS" else 1 for letter in planar])
+
+
+def pieces(shape: Sequence[int], sides: Sequence[int]) -> Iterator[Index]:
+    return itertools.product(*_grid(shape, sides))
+
+
+def _grid(shape: Sequence[int], sides: Sequence[int]) -> Grid:
     return [
         [slice(start, min(start + side, size)) for start in range(0, size, side)]
         for size, side in zip(shape, sides, strict=True)
@@ -40,12 +49,49 @@ def blocks(shape: Sequence[int], axes: str) -> Grid:
 
 def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OnDemand:
     """Read raw pixels. The file is mapped anew each time, so that its pages do not add up."""
+    if offset + math.prod(shape) * dtype.itemsize > path.stat().st_size:
+        raise too_small(shape)
     native = dtype.newbyteorder("=")
     return OnDemand(
         shape,
         native,
         lambda index: np.array(np.memmap(path, dtype, "r", offset, shape)[index], native),
     )
+
+
+def too_small(shape: Sequence[int]) -> ValueError:
+    return ValueError(f"it is cut short, or too small for the shape {tuple(shape)} that it claims")
+
+
+def stacked(
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    outer: int,
+    read: Callable[[tuple[int, ...], Index], Any],
+) -> OnDemand:
+    """Join frames. `read` is given a position along the first `outer` axes, and the rest."""
+
+    def gather(index: Index) -> NDArray[Any]:
+        pixels = np.empty(shape_of(index), dtype)
+        positions = itertools.product(*(range(span.start, span.stop) for span in index[:outer]))
+        for place, position in zip(np.ndindex(pixels.shape[:outer]), positions, strict=True):
+            pixels[place] = read(position, index[outer:])
+        return pixels
+
+    return OnDemand(shape, dtype, gather)
+
+
+def picked(source: Source, positions: Mapping[int, int]) -> OnDemand:
+    """Take one position along each of some axes, which are then gone."""
+
+    def read(index: Index) -> NDArray[Any]:
+        spans = list(index)
+        for axis in sorted(positions):
+            spans.insert(axis, slice(positions[axis], positions[axis] + 1))
+        return source[tuple(spans)].reshape(shape_of(index))
+
+    shape = tuple(size for axis, size in enumerate(source.shape) if axis not in positions)
+    return OnDemand(shape, source.dtype, read)
 
 
 class ReadAhead:
@@ -62,7 +108,7 @@ class ReadAhead:
         if not all(held.start <= span.start and span.stop <= held.stop for span, held in pairs):
             self._pixels = np.empty(0)
             self._place = self._grown(index)
-            self._pixels = np.asarray(self._source[self._place])
+            self._pixels = np.asanyarray(self._source[self._place])
         return self._pixels[relative_to(index, self._place)]
 
     def _grown(self, index: Index) -> Index:
@@ -85,7 +131,9 @@ class Reordered:
     order: Sequence[int]
 
     def __setitem__(self, index: Index, pixels: NDArray[Any]) -> None:
-        self.sink[tuple(index[axis] for axis in self.order)] = pixels.transpose(self.order)
+        self.sink[tuple(index[axis] for axis in self.order)] = np.asarray(pixels).transpose(
+            self.order
+        )
 
 
 @dataclass(frozen=True)
@@ -97,25 +145,3 @@ class Shifted:
 
     def __setitem__(self, index: Index, pixels: NDArray[Any]) -> None:
         self.sink[relative_to(index, self.region)] = pixels
-
-
-@dataclass(frozen=True)
-class RawSink:
-    """Writes into a file's raw pixels. A full disk is an error here, but a crash if mapped."""
-
-    file: BinaryIO
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def __setitem__(self, index: Index, pixels: NDArray[Any]) -> None:
-        pixels = np.ascontiguousarray(pixels, self.dtype)
-        cut = [axis for axis, size in enumerate(self.shape) if pixels.shape[axis] < size]
-        outer = max(cut, default=0)
-        strides = [math.prod(self.shape[a + 1 :]) * self.dtype.itemsize for a in range(len(index))]
-        corner = self.offset + sum(
-            s.start * stride for s, stride in zip(index, strides, strict=True)
-        )
-        for position in np.ndindex(pixels.shape[:outer]):
-            self.file.seek(corner + sum(map(int.__mul__, position, strides)))
-            self.file.write(pixels[position].data)

@@ -1,8 +1,9 @@
 """Writes OME-Zarr: a copy of the source's store with new pixels, or else a store of version 0.5."""
 
+import math
 import os
 import shutil
-import warnings
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,34 +16,49 @@ from zarr.storage import LocalStore
 
 from lowlight_ext.image.axes import shape_of
 from lowlight_ext.image.ranges import dtype_white
-from lowlight_ext.io import units
-from lowlight_ext.io.document import RECORD_KEY, Document, Output, Series, Step, with_letters
-from lowlight_ext.io.pyramid import rebuild
-from lowlight_ext.io.views import Reordered
-from lowlight_ext.io.zarr_reader import Native, ome
+from lowlight_ext.io import pyramid, units
+from lowlight_ext.io.document import (
+    PRIMARIES,
+    RECORD_KEY,
+    Document,
+    Output,
+    Record,
+    Series,
+    Step,
+    with_letters,
+)
+from lowlight_ext.io.quiet import quietly
+from lowlight_ext.io.scratch import scratch
+from lowlight_ext.io.tiff import ome_writer
+from lowlight_ext.io.views import Reordered, pieces
+from lowlight_ext.io.zarr_reader import SAMPLE_LABELS, Native, is_image, ome
 
 _ORDER = "TCSZYX"
-_COARSEST_SIDE = 1024
+_LARGEST_SHARD = 2**28  # In bytes. zarr holds a shard in memory to write it.
+_WHITE = (255, 255, 255)
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
 def check(target: Path, document: Document, outputs: list[Output]) -> None:
-    if not _mirrors(document, outputs):
-        for output in outputs:
-            _named_axes(output.series)
+    if target.exists() and not is_image(target):
+        raise FileExistsError(f"{target} exists and is not an image: choose another output")
+    if _mirrors(document, outputs):
+        return
+    if document.kind == "ome-zarr" and document.native:
+        raise ValueError("an OME-Zarr store names its own axes, so --axes cannot change them")
+    for output in outputs:
+        _named_axes(output.series)
 
 
 def write(path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
     if _mirrors(document, outputs):
         _write_copy(path, document.native, outputs)
         return
-    if document.kind == "ome-zarr" and document.native:
-        raise ValueError("an OME-Zarr store names its own axes, so --axes cannot change them")
     root = zarr.create_group(LocalStore(path), zarr_format=3)
     if len(outputs) > 1:
         root.attrs["ome"] = {"version": "0.5", "bioformats2raw.layout": 3}
     for index, output in enumerate(outputs):
-        _write_new(root.create_group(str(index)) if len(outputs) > 1 else root, output)
+        _write_new(path, root.create_group(str(index)) if len(outputs) > 1 else root, output)
 
 
 def stored_order(series: Series) -> list[int]:
@@ -64,33 +80,46 @@ def _mirrors(document: Document, outputs: list[Output]) -> bool:
 
 
 def _write_copy(path: Path, source: Native, outputs: list[Output]) -> None:
+    _copy_all_but_pixels(source, path)
+    store, original = LocalStore(path), LocalStore(source.path, read_only=True)
+    for place, output in zip(source.places, outputs, strict=True):
+        group = zarr.open_group(store, path=place.group, mode="r+", use_consolidated=False)
+        order = list(range(len(place.axes)))
+        levels = [
+            _level_like(group, zarr.open_array(original, path=level, mode="r"), output, order)
+            for level in place.levels
+        ]
+        record = _fill(path, group, levels, output, order)
+        attributes = ome(group)
+        if output.rescaled:
+            for number, channel in enumerate(attributes.get("omero", {}).get("channels", ())):
+                channel["window"] = _window(output, record, number)
+            group.attrs.update({"ome": attributes} if "ome" in group.attrs else attributes)
+    if (xml := path / "OME" / "METADATA.ome.xml").is_file():
+        xml.write_bytes(ome_writer.with_dtypes(xml.read_bytes(), [each.dtype for each in outputs]))
+    root = zarr.open_group(store, mode="r+", use_consolidated=False)
+    if not is_image(path):
+        root.attrs[RECORD_KEY] = {}  # So that a later run may replace a plain group of images.
+    if zarr.open_group(original, mode="r").metadata.consolidated_metadata:
+        # zarr warns that this is not yet in the standard, and of any file that it does not know.
+        with quietly():
+            zarr.consolidate_metadata(store)
+
+
+def _copy_all_but_pixels(source: Native, path: Path) -> None:
+    def fail(error: OSError) -> None:
+        raise error
+
     replaced = {source.path / level for place in source.places for level in place.levels}
-    for folder, children, files in os.walk(source.path, followlinks=True):
+    for folder, children, files in os.walk(source.path, onerror=fail, followlinks=True):
         children[:] = [child for child in children if Path(folder, child) not in replaced]
         copy = path / Path(folder).relative_to(source.path)
         copy.mkdir()
         for name in files:
             shutil.copyfile(Path(folder, name), copy / name)
 
-    store, original = LocalStore(path), LocalStore(source.path, read_only=True)
-    for place, output in zip(source.places, outputs, strict=True):
-        group = zarr.open_group(store, path=place.group, mode="r+", use_consolidated=False)
-        levels = [zarr.open_array(original, path=level, mode="r") for level in place.levels]
-        shapes = {level.path: level.shape for level in levels}
-        names = getattr(levels[0].metadata, "dimension_names", None)
-        _fill(group, output, list(range(levels[0].ndim)), shapes, names)
-        attributes = ome(group)
-        if output.rescaled:
-            for channel in attributes.get("omero", {}).get("channels", ()):
-                channel["window"] = _window(output)
-            group.attrs.update({"ome": attributes} if "ome" in group.attrs else attributes)
-    if zarr.open_group(original, mode="r").metadata.consolidated_metadata:
-        # zarr warns that this is not yet in the standard, and of any file that it does not know.
-        with warnings.catch_warnings(action="ignore"):
-            zarr.consolidate_metadata(store)
 
-
-def _write_new(group: zarr.Group, output: Output) -> None:
+def _write_new(path: Path, group: zarr.Group, output: Output) -> None:
     series = _named_axes(output.series)
     order = stored_order(series)
     letters = [series.axes[axis] for axis in order]
@@ -100,38 +129,43 @@ def _write_new(group: zarr.Group, output: Output) -> None:
         | ({"unit": units.name(step.unit)} if step.unit else {})
         for letter, step in zip(letters, steps, strict=True)
     ]
-    shape, factors = np.array([series.size(letter) for letter in letters]), np.ones(len(order), int)
-    sizes, origin = (
-        np.array([step.size for step in steps]),
-        [series.origin.get(a, 0) for a in letters],
-    )
-    shapes: dict[str, tuple[int, ...]] = {}
-    datasets = []
-    while True:
-        level, reduced = str(len(shapes)), -(-shape // factors)
-        shapes[f"{group.path}/{level}".lstrip("/")] = tuple(reduced.tolist())
+    shape = [series.size(letter) for letter in letters]
+    sizes = np.array([step.size for step in steps])
+    origin = [series.origin.get(letter, 0) for letter in letters]
+    output, names = replace(output, series=series), [axis["name"] for axis in axes]
+    levels, datasets = [], []
+    for number, plane in enumerate([tuple(shape[-2:]), *pyramid.halvings(*shape[-2:])]):
+        factors = np.array([1] * (len(shape) - 2) + [2**number] * 2)
         transforms = [
             {"type": "scale", "scale": (sizes * factors).tolist()},
             {"type": "translation", "translation": (origin + sizes * (factors - 1) / 2).tolist()},
         ]
-        datasets.append({"path": level, "coordinateTransformations": transforms})
-        if reduced[-2:].max() <= _COARSEST_SIDE:
-            break
-        factors[-2:] *= 2
+        datasets.append({"path": str(number), "coordinateTransformations": transforms})
+        name, chunks = f"{group.path}/{number}".lstrip("/"), _tile(output, order)
+        levels.append(_level(group, name, (*shape[:-2], *plane), output.dtype, chunks, names))
+    record = _fill(path, group, levels, output, order)
 
-    multiscale = {"name": series.name or "", "axes": axes, "datasets": datasets}
-    attributes: dict[str, Any] = {"version": "0.5", "multiscales": [multiscale]}
-    colours = ["FF0000", "00FF00", "0000FF"] if series.colour else []
-    if (
-        names := series.channel_names
-        or ("red", "green", "blue", "alpha")[: series.size("S") * series.colour]
-    ):
-        channels = zip(names, colours + ["FFFFFF"] * len(names), strict=False)
-        attributes["omero"] = {
-            "channels": [{"label": n, "color": c, "window": _window(output)} for n, c in channels]
+    multiscale: dict[str, Any] = {"name": series.name or "", "axes": axes, "datasets": datasets}
+    omero = {"channels": _channels(output, record)}
+    group.attrs["ome"] = {"version": "0.5", "multiscales": [multiscale], "omero": omero}
+
+
+def _channels(output: Output, record: Record) -> list[dict[str, Any]]:
+    series = output.series
+    count = series.size("C") * series.size("S")
+    names, colours = dict(enumerate(series.channel_names)), dict(enumerate(series.channel_colours))
+    if series.colour or series.alpha:
+        names = dict(enumerate(SAMPLE_LABELS[count]))
+        colours = dict(enumerate(PRIMARIES if series.colour else ()))
+    return [
+        {
+            "label": names.get(number, ""),
+            "color": bytes(colours.get(number) or _WHITE).hex().upper(),
+            "window": _window(output, record, number),
+            "active": True,
         }
-    group.attrs["ome"] = attributes
-    _fill(group, replace(output, series=series), order, shapes, [axis["name"] for axis in axes])
+        for number in range(count)
+    ]
 
 
 def _named_axes(series: Series) -> Series:
@@ -139,43 +173,80 @@ def _named_axes(series: Series) -> Series:
     return replace(series, axes=with_letters(series.axes, allowed, "OME-Zarr"))
 
 
-def _window(output: Output) -> dict[str, float]:
-    white = dtype_white(output.dtype)
-    return {"min": 0, "max": white, "start": 0, "end": white}
+def _window(output: Output, record: Record, channel: int) -> dict[str, float]:
+    """Return what viewers show as black and white, within the values that are possible."""
+    start, end = 0.0, dtype_white(output.dtype)
+    least, most = start, end
+    if not output.rescaled and channel < len(record.get("ranges", ())):
+        start, end = record["ranges"][channel]
+    return {"min": min(least, start), "max": max(most, end), "start": start, "end": end}
+
+
+def _tile(output: Output, order: list[int]) -> tuple[int, ...]:
+    """Return the shape of a tile. As a chunk, it has none written twice."""
+    tile = shape_of(tuple(spans[0] for spans in output.grid))
+    return tuple(1 if output.series.axes[axis] in "CS" else tile[axis] for axis in order)
+
+
+def _level_like(
+    group: zarr.Group, source: zarr.Array[Any], output: Output, order: list[int]
+) -> Any:
+    chunks, options = _tile(output, order), {"attributes": source.attrs.asdict()}
+    if source.shards:
+        chunks, counts = source.chunks, np.array(source.shards) // source.chunks
+        while (
+            counts.max() > 1 and math.prod(counts * chunks) * output.dtype.itemsize > _LARGEST_SHARD
+        ):
+            counts[counts.argmax()] = -(-counts.max() // 2)
+        options["shards"] = (counts * chunks).tolist()
+    names = getattr(source.metadata, "dimension_names", None)
+    return _level(group, source.path, source.shape, output.dtype, chunks, names, **options)
+
+
+def _level(
+    group: zarr.Group,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    chunks: tuple[int, ...],
+    axis_names: Any,
+    **options: Any,
+) -> Any:
+    if group.metadata.zarr_format == 2:
+        encoding = {"name": "v2", "separator": "/"}
+        options |= {"compressors": numcodecs.Blosc("lz4"), "chunk_key_encoding": encoding}
+    else:
+        options["compressors"] = BloscCodec(cname="lz4", shuffle="shuffle")
+        options["dimension_names"] = axis_names
+    return zarr.create_array(
+        group.store,
+        name=name,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks if "shards" in options else tuple(map(min, chunks, shape)),
+        fill_value=0,
+        zarr_format=group.metadata.zarr_format,
+        # Looking for empty chunks costs more than compressing them.
+        config={"write_empty_chunks": True},
+        **options,
+    )
 
 
 def _fill(
-    group: zarr.Group,
-    output: Output,
-    order: list[int],
-    shapes: dict[str, tuple[int, ...]],
-    names: Any,
-) -> None:
-    """Make the levels at the paths in `shapes`, finest first."""
-    # A chunk is a tile, so that none is written twice.
-    tile = shape_of(tuple(spans[0] for spans in output.grid))
-    chunks = [1 if output.series.axes[axis] in "CS" else tile[axis] for axis in order]
-    options: dict[str, Any] = {
-        "compressors": BloscCodec(cname="lz4", shuffle="shuffle"),
-        "dimension_names": names,
-    }
-    if group.metadata.zarr_format == 2:
-        encoding = {"name": "v2", "separator": "/"}
-        options = {"compressors": numcodecs.Blosc("lz4"), "chunk_key_encoding": encoding}
-    levels = [
-        zarr.create_array(
-            group.store,
-            name=path,
-            shape=shape,
-            dtype=output.dtype,
-            chunks=tuple(map(min, chunks, shape)),
-            fill_value=0,
-            zarr_format=group.metadata.zarr_format,
-            # Looking for empty chunks costs more than compressing them.
-            config={"write_empty_chunks": True},
-            **options,
-        )
-        for path, shape in shapes.items()
-    ]
-    group.attrs[RECORD_KEY] = output.fill(Reordered(levels[0], order))
-    rebuild(levels, chunks)
+    path: Path, group: zarr.Group, levels: list[Any], output: Output, order: list[int]
+) -> Record:
+    """Make the pixels of all levels, finest first, and store their record."""
+    with ExitStack() as stack:
+        # Each tile that went straight into a shard would have all of it written again.
+        drafts = [
+            stack.enter_context(scratch(path.parent, level.shape, level.dtype))
+            if level.shards
+            else level
+            for level in levels
+        ]
+        record = group.attrs[RECORD_KEY] = output.fill(Reordered(drafts[0], order))
+        pyramid.rebuild(drafts, _tile(output, order))
+        for level, draft in zip(levels, drafts, strict=True):
+            for shard in pieces(level.shape, level.shards) if level.shards else ():
+                level[shard] = draft[shard]
+    return record

@@ -13,7 +13,8 @@ from PIL import Image, ImageOps
 from scenes import NEUTRAL, dark_photo, micrograph
 
 from lowlight_ext import analyze, enhance, enhance_file, read_record
-from lowlight_ext.io import tiff_reader
+from lowlight_ext.io import scratch
+from lowlight_ext.io.tiff import pixels as tiff_pixels
 
 NAMES = ['DAPI <405> & "more"', "Ångström 緑</Channel>"]
 STACK = micrograph((3, 2, 40, 56))
@@ -89,7 +90,8 @@ def test_an_imagej_lut_is_not_a_palette(tmp_path):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_how_a_tiff_is_stored_changes_nothing(tmp_path, monkeypatch, storage, streamed):
     if streamed:
-        monkeypatch.setattr(tiff_reader, "_SMALL_BYTES", 100)
+        monkeypatch.setattr(tiff_pixels, "_SMALL_BYTES", 100)
+        monkeypatch.setattr(scratch, "IN_MEMORY_BYTES", 100)
     options = {"metadata": {"axes": "ZCYX"}, "photometric": "minisblack"}
     tifffile.imwrite(tmp_path / "a.tif", STACK, **options, **storage)
     (output,) = enhance_file(tmp_path / "a.tif", tmp_path / "b.tif", tile_size=32)

@@ -92,6 +92,27 @@ def test_the_colour_profile_survives(convert, output):
         assert after.info["icc_profile"] == before.info["icc_profile"]
 
 
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_a_cameras_tiff_is_one_photo_like_its_thumbnail(data, tmp_path, orientation):
+    source = tmp_path / "a.tif"
+    source.write_bytes((data / "formats/tiff_camera_with_thumbnail.tif").read_bytes())
+    with tifffile.TiffFile(source, mode="r+") as file:
+        file.pages[0].tags["Orientation"].overwrite(orientation)
+        exposure = file.pages[0].tags["ExifTag"].value["FNumber"]
+    turns = {1: 0, 3: 2, 6: 3, 8: 1}[orientation]
+    thumbnail = np.rot90(
+        imagecodecs.tiff_decode(source.read_bytes(), 1, asrgb=True)[..., :3], turns
+    )
+    with Image.open(enhance_file(source, tmp_path / "b.jpg", **NEUTRAL)[0]) as result:
+        assert psnr(np.array(ImageOps.exif_transpose(result).reduce(4)), thumbnail, 255) > 20
+        assert result.getexif().get_ifd(0x8769)[0x829D] == exposure[0] / exposure[1]
+
+
+def test_14_bit_colour_is_as_bright_as_its_twin(convert):
+    source, result = map(tifffile.imread, convert("tiff_rgb14.tif", **NEUTRAL))
+    assert np.abs(result - source * (65535 / 16383)).max() < 0.51
+
+
 def test_a_sideways_jpeg_displays_upright(convert):
     source, output = convert("jpeg_exif_orientation_6.jpg", **NEUTRAL)
     assert psnr(shown(output, "RGB"), shown(source, "RGB"), 255) > 38

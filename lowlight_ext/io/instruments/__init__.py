@@ -1,0 +1,1 @@
+"""Formats that are only read, each through its own library of the extra `formats`."""

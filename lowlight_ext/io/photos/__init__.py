@@ -1,0 +1,1 @@
+"""Single pictures that are decoded whole, such as PNG, JPEG and HEIC."""

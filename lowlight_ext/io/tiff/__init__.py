@@ -1,0 +1,1 @@
+"""TIFF and the formats that are built on it."""

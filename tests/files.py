@@ -1,0 +1,120 @@
+"""Files that several test modules share, made without the package's own writers."""
+
+import struct
+
+import h5py
+import imagecodecs
+import numpy as np
+import ome_types
+import tifffile
+from astropy.io import fits
+from PIL import Image
+from pylibCZIrw import czi
+from scenes import NEUTRAL
+
+from lowlight_ext import enhance_file
+
+
+def copied(source, name="out.tif", **options):
+    """Pass a file through with settings that change no pixel."""
+    return enhance_file(source, source.with_name(name), **NEUTRAL | options)[0]
+
+
+def valid_ome(path):
+    xml = tifffile.tiffcomment(path)
+    ome_types.validate_xml(xml)
+    return ome_types.from_xml(xml)
+
+
+def every_series(path):
+    with tifffile.TiffFile(path) as file:
+        return [series.asarray() for series in file.series]
+
+
+def write_packed_tiff(path, pixels, bits, order="<"):
+    """Write samples of any depth in one strip. Only whole bytes follow the byte order."""
+    height, width, samples = np.atleast_3d(pixels).shape
+    digits = pixels.reshape(height, -1, 1) >> np.arange(bits)[::-1] & 1
+    if bits == 24 and order == "<":
+        digits = digits.reshape(height, -1, 3, 8)[:, :, ::-1]
+    strip = np.packbits(digits.reshape(height, -1), axis=1).tobytes()
+    tags = {256: width, 257: height, 258: bits, 259: 1, 262: 2 if samples == 3 else 1}
+    tags |= {273: 8, 277: samples, 278: height, 279: len(strip)}
+    entries = [struct.pack(f"{order}HHIHH", code, 3, 1, value, 0) for code, value in tags.items()]
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    path.write_bytes(
+        head + strip + struct.pack(f"{order}H", len(tags)) + b"".join(entries) + bytes(4)
+    )
+
+
+def write_czi(path, stack):
+    """Write Z×C×Y×X as two scenes, each a mosaic of a left and a right tile."""
+    half = stack.shape[3] // 2
+    with czi.create_czi(str(path), compression_options="zstd0:") as file:
+        for scene, z, c, left in np.ndindex(2, *stack.shape[:2], 2):
+            tile = stack[z, c, :, left * half : (left + 1) * half] + scene
+            place = (scene * 5000 + left * half, -300)
+            file.write(np.ascontiguousarray(tile), place, {"Z": z, "C": c}, scene=scene)
+        file.write_metadata(channel_names={0: "DAPI", 1: "GFP"}, scale_x=2.5e-7, scale_y=2.5e-7)
+
+
+def write_deltavision(path, stack, order="<"):
+    """Write T×Z×C×Y×X, 2.5 s apart."""
+    times, depth, channels, height, width = stack.shape
+    sections, header = times * depth * channels, bytearray(1024)
+    struct.pack_into(f"{order}4i", header, 0, width, height, sections, 6)
+    struct.pack_into(f"{order}3f", header, 40, 0.125, 0.125, 0.5)
+    struct.pack_into(f"{order}iH", header, 92, sections * 160, 0xC0A0)
+    struct.pack_into(f"{order}2h", header, 128, 8, 32)
+    struct.pack_into(f"{order}2h", header, 180, times, 1)
+    struct.pack_into(f"{order}3h", header, 196, channels, 435, 525)
+    frames = np.zeros((sections, 40), f"{order}f4")
+    frames[:, 9] = np.arange(sections) // (depth * channels) * 2.5
+    path.write_bytes(header + frames.tobytes() + stack.astype(f"{order}u2").tobytes())
+
+
+def write_imaris(path, stack):
+    """Write C×Z×Y×X, padded to whole chunks as Imaris does."""
+
+    def describe(group, **attributes):
+        for name, value in attributes.items():
+            group.attrs[name] = np.frombuffer(str(value).encode(), "S1")
+
+    depth, height, width = stack.shape[1:]
+    with h5py.File(path, "w") as file:
+        describe(file, ImarisDataSet="ImarisDataSet")
+        for number, (volume, name) in enumerate(zip(stack, ("DAPI", "GFP"), strict=True)):
+            group = file.create_group(f"DataSet/ResolutionLevel 0/TimePoint 0/Channel {number}")
+            padded = np.pad(volume, [(0, -size % 16) for size in volume.shape])
+            group.create_dataset("Data", data=padded, chunks=(16, 16, 16), compression="gzip")
+            describe(group, ImageSizeX=width, ImageSizeY=height, ImageSizeZ=depth)
+            colour = f"0.000 {number:.3f} {1 - number:.3f}"
+            describe(file.create_group(f"DataSetInfo/Channel {number}"), Name=name, Color=colour)
+        extent = {"ExtMax0": 10 + width / 4, "ExtMax1": height / 4, "ExtMax2": depth * 2}
+        describe(file.create_group("DataSetInfo/Image"), ExtMin0=10, ExtMin1=0, ExtMin2=0, **extent)
+
+
+def write_stk(path, stack):
+    """MetaMorph lists only the first plane, and the others' number and distance in a tag."""
+    planes = np.array([[3, 2, 2450000, 100, 2450000, 100]] * len(stack), "<u4")
+    private = [(33628, 5, 1, (3, 2), True), (33629, 5, len(stack) * 3, planes.tobytes(), True)]
+    tifffile.imwrite(path, stack[0], extratags=private, metadata=None)
+    with tifffile.TiffFile(path) as file:
+        count_at = file.pages[0].tags[33629].offset + 4
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<I", content, count_at, len(stack))
+    path.write_bytes(content + stack[1:].tobytes())
+
+
+def write_fits(path, stack):
+    """Write unsigned pixels, which FITS stores with an offset, both plain and compressed."""
+    parts = [fits.PrimaryHDU(stack[0]), fits.CompImageHDU(stack[1], name="PACKED")]
+    parts[0].header["OBJECT"] = "M51 <core>"
+    fits.HDUList(parts).writeto(path)
+
+
+def write_picture(path, pixels):
+    if path.suffix == ".jp2":
+        path.write_bytes(imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="jp2"))
+    else:
+        Image.fromarray(pixels).save(path)
