@@ -15,6 +15,7 @@ from tqdm.auto import tqdm
 from lowlight_ext import metrics
 from lowlight_ext.io.folders import image_files, pair_by_stem
 from lowlight_ext.io.formats import read_picture
+from lowlight_ext.io.text import printable
 from lowlight_ext.pipeline.api import enhance
 
 Scores = dict[str, float]
@@ -71,7 +72,7 @@ def means(rows: dict[str, Scores]) -> Scores:
 
 def as_table(rows: dict[str, Scores]) -> str:
     average = means(rows)
-    lines = [[_printable(name), *row.values()] for name, row in [*rows.items(), ("mean", average)]]
+    lines = [[printable(name), *row.values()] for name, row in [*rows.items(), ("mean", average)]]
     return tabulate(lines, ["file", *average], floatfmt=".3f", disable_numparse=[0])
 
 
@@ -81,7 +82,7 @@ def as_csv(rows: dict[str, Scores]) -> bytes:
     writer.writerow(["file", *means(rows)])
     for name, row in rows.items():
         # A spreadsheet runs a cell that starts with =, +, - or @, unless an apostrophe leads.
-        cell = _printable(name)
+        cell = printable(name)
         writer.writerow([f"'{cell}" if cell.lstrip()[:1] in "=+-@" else cell, *row.values()])
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel garbles accents.
 
@@ -92,7 +93,3 @@ def as_json(rows: dict[str, Scores]) -> bytes:
 
     files = {name: finite(row) for name, row in rows.items()}
     return json.dumps({"mean": finite(means(rows)), "files": files}, indent=2).encode()
-
-
-def _printable(name: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 from scenes import MODELS, dark_photo, micrograph, psnr, well_lit
+from skimage.data import coffee
 
 from lowlight_ext import Recipe, enhance
 from lowlight_ext.cli import main
@@ -58,12 +59,50 @@ def test_options_reach_enhance():
 def test_analyze_then_enhance(capsys):
     tifffile.imwrite("dim.tif", micrograph(photons=20))
     assert run("enhance cells.tif dim.tif -o own") == 0
-    assert "adjusted on its own" in capsys.readouterr().err
+    assert "share a recipe: own/lowlight-recipe.json" in capsys.readouterr().out
     assert run("analyze cells.tif dim.tif -o recipe.json --strength 0.5") == 0
     assert run("enhance cells.tif dim.tif -o shared --recipe recipe.json") == 0
     assert not capsys.readouterr().err
     expected = enhance(micrograph(photons=20), recipe=Recipe.load("recipe.json"))
     assert np.array_equal(tifffile.imread("shared/dim.tif"), expected)
+
+
+def test_analyze_prints_the_channels_and_names_outliers(tmp_path, capsys):
+    (tmp_path / "plate").mkdir()
+    for well, photons in zip("ABCD", (60, 70, 50, 600), strict=True):
+        tifffile.imwrite(f"plate/{well}01_w1.tif", micrograph(photons=photons))
+    tifffile.imwrite("plate/A01_w2.tif", micrograph())
+    assert run("analyze plate -o recipe.json") == 0
+    lines, recipe = capsys.readouterr().out.splitlines(), Recipe.load("recipe.json")
+    for line, name, count, limits in zip(
+        lines[2:], ("w1", "w2"), "41", recipe.ranges, strict=False
+    ):
+        assert line.split() == [name, count, *(f"{limit:.6g}" for limit in limits)]
+    assert lines[4].endswith("their channel: plate/D01_w1.tif")
+
+
+def test_enhance_names_its_model_and_what_it_left_unchanged(capsys):
+    assert run("enhance cells.tif low/a.png -o out") == 0
+    assert "1 with the fluorescence model, 1 with the photo model" in capsys.readouterr().out
+    Image.fromarray(coffee()).save("lit.png")
+    assert run("enhance lit.png -o same.png --no-denoise") == 0
+    assert np.array_equal(Image.open("same.png"), coffee())
+    assert "Left unchanged" in capsys.readouterr().out
+
+
+def test_info_shows_how_files_will_be_read(capsys):
+    metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP\u202e"]}, "PhysicalSizeX": 0.25}
+    xml = tifffile.OmeXml()
+    xml.addimage("uint16", (2, 8, 9), (2, 1, 1, 8, 9, 1), **metadata)
+    options = {"description": xml.tostring().encode(), "metadata": None}
+    tifffile.imwrite("a.tif", micrograph((2, 8, 9)), **options)
+    tifffile.imwrite("b.tif", micrograph((2, 8, 9)))
+    assert run("info a.tif low/a.png b.tif missing.tif") == 1
+    out, error = (" ".join(text.split()) for text in capsys.readouterr())
+    assert "CYX 2×8×9 uint16 DAPI, GFP\\u202e X 0.25 µm fluorescence" in out
+    assert "YXS 96×128×3 uint8 RGB photo" in out
+    assert "pass --axes" in out
+    assert "missing.tif does not exist" in error
 
 
 def test_evaluate_writes_a_table_csv_and_json(tmp_path, capsys):
@@ -93,6 +132,8 @@ def test_trained_weights_work_at_once():
         ("enhance cells.tif -o cells.tif --overwrite", "would change the input"),
         ("analyze cells.tif -o cells.tif --overwrite", "is an input"),
         ("analyze cells.tif low -o r.json", "same channels"),
+        ("analyze cells.tif -o r.json --channel-pattern _(w.)", "cells.tif: channel_pattern"),
+        ("enhance cells.tif -o out.tif --channel-pattern w.", "with a group"),
         ("demo -o cells.tif", "--overwrite"),
         ("demo -o out.xyz", "xyz"),
         ("evaluate --low low --high .", "no partner"),

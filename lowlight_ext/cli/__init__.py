@@ -1,9 +1,11 @@
 """The `lowlight` command. It imports torch only once the arguments have been parsed."""
 
+import contextlib
+import logging
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lowlight_ext.cli.arguments import parser
@@ -16,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         from lowlight_ext.cli import commands
 
-        with warnings.catch_warnings(action="default", category=UserWarning):
+        with warnings.catch_warnings(action="default", category=UserWarning), _reporting():
             warnings.showwarning = _show_warning
             getattr(commands, options.pop("command"))(**options)
     except (OSError, TypeError, ValueError, FloatingPointError, MemoryError) as error:
@@ -28,6 +30,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    """Print what the library logs, and not what decoders log of flaws that it checks itself."""
+    own, root = logging.getLogger("lowlight_ext"), logging.getLogger()
+    printer, sink, level = logging.StreamHandler(sys.stdout), logging.NullHandler(), own.level
+    own.addHandler(printer)
+    own.setLevel(logging.INFO)
+    root.addHandler(sink)
+    try:
+        yield
+    finally:
+        own.removeHandler(printer)
+        own.setLevel(level)
+        root.removeHandler(sink)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

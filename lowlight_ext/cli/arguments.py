@@ -28,6 +28,9 @@ def parser() -> argparse.ArgumentParser:
     enhance.add_argument("--recipe", type=Path, help="apply the result of `lowlight analyze`")
     enhance.add_argument("--suffix", help="of the files written into a folder, such as .ome.tif")
     enhance.add_argument("--resume", action="store_true", help="skip files that are finished")
+    enhance.add_argument(
+        "--each", action="store_true", help="adjust each micrograph on its own, as photos are"
+    )
 
     _add_files(command("analyze", "make one recipe for a whole experiment"), "the recipe's file")
     _add_training(command("train", "train or fine-tune a model; the same command resumes a run"))
@@ -41,7 +44,9 @@ def parser() -> argparse.ArgumentParser:
     _add_overwrite(evaluate)
     _add_options(evaluate)
 
-    command("info", "show versions, the instruction set, the state of CUDA, and the models")
+    info = command("info", "show how files will be read, or else versions, CUDA and the models")
+    info.add_argument("inputs", type=Path, nargs="*", metavar="FILE")
+    _add_reading(info)
     return root
 
 
@@ -49,13 +54,21 @@ def _add_overwrite(command: argparse.ArgumentParser) -> None:
     command.add_argument("--overwrite", action="store_true", help="replace existing outputs")
 
 
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--axes", help="such as ZCYX, for files that do not name theirs; S stands for RGB")
+    add("--channel-axis", type=_axis, metavar="N", help="a number, none or auto")
+    add(
+        "--channel-pattern", metavar="REGEX", help="its first group is the channel in a file's name"
+    )
+
+
 def _add_files(command: argparse.ArgumentParser, output: str) -> None:
     add = command.add_argument
     add("inputs", type=Path, nargs="+", metavar="INPUT")
     add("-o", "--output", required=True, type=Path, help=output)
     _add_overwrite(command)
-    add("--axes", help="such as ZCYX, for files that do not name theirs; S stands for RGB")
-    add("--channel-axis", type=_axis, metavar="N", help="a number, none or auto")
+    _add_reading(command)
     add("--stack-axis", type=_axis, metavar="N", help="whose planes help; default: Z, else time")
     _add_options(command)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")

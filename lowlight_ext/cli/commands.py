@@ -26,8 +26,7 @@ def demo(output: Path | None = None, model: str = "auto", overwrite: bool = Fals
 
 def enhance(inputs: list[Path], output: Path, recipe: Path | None = None, **options: Any) -> None:
     loaded = lowlight.Recipe.load(recipe) if recipe else None
-    written = lowlight.enhance_file(inputs, output, recipe=loaded, **options)
-    print(f"Wrote {written[0]}." if len(written) == 1 else f"Wrote {len(written)} files.")
+    lowlight.enhance_file(inputs, output, recipe=loaded, **options)
 
 
 def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options: Any) -> None:
@@ -36,7 +35,7 @@ def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options
     _check_output(output, overwrite, [*image_paths(inputs), Path(options.get("model", ""))])
     options.pop("tile_size", None)
     recipe = lowlight.analyze_files(inputs, **options)
-    with replacing(output) as partial:
+    with replacing(output, overwrite=overwrite) as partial:
         recipe.save(partial)
     print(f"Wrote {output}. {recipe.methods()}")
 
@@ -70,7 +69,32 @@ def evaluate(
         write_bytes(json, evaluation.as_json(rows))
 
 
-def info() -> None:
+def info(inputs: list[Path] | None = None, **options: Any) -> None:
+    if inputs:
+        _describe_files(inputs, **options)
+    else:
+        _describe_installation()
+
+
+def _describe_files(
+    inputs: list[Path], axes: str | None = None, channel_pattern: str | None = None, **options: Any
+) -> None:
+    from lowlight_ext.io.api import image_paths
+    from lowlight_ext.io.channels import checked_pattern
+    from lowlight_ext.io.describe import describe
+    from lowlight_ext.io.failures import Failures
+    from lowlight_ext.io.settings import Settings
+    from lowlight_ext.options import Options
+
+    settings = Settings(Options.checked(**options), None, axes, checked_pattern(channel_pattern))
+    files, failures = image_paths(inputs), Failures()
+    for file in files:
+        with failures.noting(file):
+            print(describe(file, settings), end="\n\n" if file != files[-1] else "\n")
+    failures.raise_any(len(files))
+
+
+def _describe_installation() -> None:
     import torch
 
     from lowlight_ext.networks import load_network

@@ -1,29 +1,27 @@
 """`enhance_file` and `analyze_files`, for files, stores and folders of them."""
 
-import contextlib
 import os
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from numpy.typing import DTypeLike
-from tqdm.auto import tqdm
 
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import ChannelAxis, StackAxis
-from lowlight_ext.io import folders, formats
-from lowlight_ext.io.convert import Conversion
-from lowlight_ext.io.document import Record
+from lowlight_ext.io import folders, formats, inventory
+from lowlight_ext.io.batch import Batch
+from lowlight_ext.io.channels import checked_pattern
+from lowlight_ext.io.document import WORK_KEY, Record
+from lowlight_ext.io.experiment import analyze_together
+from lowlight_ext.io.settings import Settings
 from lowlight_ext.methods import load_method
 from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
-from lowlight_ext.pipeline.analysis import Input, make_recipe
 from lowlight_ext.pipeline.api import merges_recipe
+from lowlight_ext.pipeline.fit import method_for
 from lowlight_ext.pipeline.recipe import Recipe
 
 PathLike = str | os.PathLike[str]
-_BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
 @merges_recipe
@@ -32,9 +30,11 @@ def enhance_file(
     target: PathLike,
     *,
     axes: str | None = None,
+    channel_pattern: str | None = None,
     suffix: str | None = None,
     overwrite: bool = False,
     resume: bool = False,
+    each: bool = False,
     progress: bool | None = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
@@ -54,23 +54,30 @@ def enhance_file(
     Parameters
     ----------
     source : path, or list of paths
-        PNG, JPEG, WebP, BMP, TIFF (plain, ImageJ or OME) or OME-Zarr, or folders of them.
+        Photos, TIFF, OME-Zarr or a microscope's own files, or folders of them.
     target : path
         A file, whose suffix picks the format, or a folder. An input is never overwritten.
     axes : str
         Such as "ZCYX", for files that do not name their axes. S stands for RGB(A).
+    channel_pattern : str
+        A regular expression whose first group finds the channel in the name of a file that has
+        one channel. By default, the names that instruments write are recognised.
     suffix : str
-        Such as ".ome.tif", for the files written into a folder. By default each keeps its own.
+        Such as ".ome.tif", for the files written into a folder. By default each keeps its own,
+        and a format that is only read becomes OME-TIFF, or JPEG or PNG if it is for photos.
     overwrite : bool
         Replace existing outputs.
     resume : bool
-        Skip the outputs that an earlier run with the same options has finished.
+        Skip the outputs that an earlier run has made from the same input in the same way.
+    each : bool
+        Adjust each file on its own, as photos are. By default, micrographs of one dtype, plane
+        size and channel share a recipe, which is saved in the output folder.
     progress : bool
         Show a progress bar. By default only on a terminal.
     model, channel_axis, in_range, strength, denoise, stack_axis, shadows, preserve_range, dtype
         As for `enhance`.
     recipe, tile_size, device
-        As for `enhance`. Without a recipe, each file is adjusted on its own.
+        As for `enhance`.
 
     Raises
     ------
@@ -91,45 +98,19 @@ def enhance_file(
     check_tile_size(tile_size)
     if recipe is not None:
         asked = replace(recipe.options, channel_axis=asked.channel_axis)
-    # What would fail for every file fails now.
-    chosen_device = choose_device(device)
-    if asked.model != "auto":
-        load_method(asked.model, chosen_device)
-    conversion = Conversion(asked, recipe, axes, tile_size, device)
-    pairs = folders.plan(_paths(source), Path(target), suffix)
-    remaining = [pair for pair in pairs if _is_due(pair[1], conversion, overwrite, resume)]
-
-    written, failures, scientific = [], [], False
-    disable = None if progress is None else not progress
-    with tqdm(total=len(remaining), disable=disable, bar_format=_BAR) as bar:
-        for number, (file, output) in enumerate(remaining, start=1):
-            bar.set_description(file.name)
-            try:
-                with _naming(file):
-                    recipes = conversion.run(file, output, lambda share: _advance(bar, share))
-            except (OSError, ValueError) as error:
-                if len(pairs) == 1:
-                    raise
-                failures.append(str(error))
-            else:
-                written.append(output)
-                scientific |= any(not each.colour for each in recipes)
-            _advance(bar, number - bar.n)
-    if scientific and len(pairs) > 1 and recipe is None and isinstance(asked.in_range, str):
-        warnings.warn(
-            "each file was adjusted on its own, which hides differences between them: to compare "
-            "them, make one recipe with `lowlight analyze` and pass it as --recipe",
-            stacklevel=2,
-        )
-    if failures:
-        raise ValueError("\n".join([f"{len(failures)} of {len(pairs)} files failed:", *failures]))
-    return written
+    if each and recipe is not None:
+        raise ValueError("each=True (--each) conflicts with a recipe, which is for all files")
+    settings = Settings(asked, recipe, axes, checked_pattern(channel_pattern), tile_size, device)
+    _check_weights(settings)
+    batch = Batch(settings, overwrite, resume, each, progress)
+    return batch.run(_paths(source), Path(target), suffix)
 
 
 def analyze_files(
     source: PathLike | Sequence[PathLike],
     *,
     axes: str | None = None,
+    channel_pattern: str | None = None,
     progress: bool | None = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
@@ -142,7 +123,10 @@ def analyze_files(
     dtype: DTypeLike | None = None,
     device: str = "auto",
 ) -> Recipe:
-    """Make one recipe from files or folders. The arguments are those of `enhance_file`."""
+    """Make one recipe from files or folders. The arguments are those of `enhance_file`.
+
+    If each file has one channel, the recipe has a range for each channel's name.
+    """
     asked = Options.checked(
         model=model,
         channel_axis=channel_axis,
@@ -154,25 +138,14 @@ def analyze_files(
         preserve_range=preserve_range,
         dtype=dtype,
     )
-    files, count = image_paths(source), 0
-    for file in files:
-        if file.is_dir() or file.suffix.lower() in (".tif", ".tiff", ".btf"):
-            with formats.opened(file) as document:
-                count += len(document.series) - 1
-    current: list[Path] = []
-
-    def images() -> Iterator[Input]:
-        for file in tqdm(files, disable=None if progress is None else not progress, unit="file"):
-            current[:] = [file]
-            with formats.opened(file) as document:
-                for series in document.series:
-                    yield series.pixels, series.with_axes(axes, asked.channel_axis)[1]
-
-    try:
-        return make_recipe(images(), len(files) + count, asked, choose_device(device))
-    except ValueError:
-        with _naming(*current) if current else contextlib.nullcontext():
-            raise
+    settings = Settings(asked, None, axes, checked_pattern(channel_pattern), device=device)
+    _check_weights(settings)
+    found = inventory.take(_paths(source), settings, progress)
+    found.failures.raise_any(found.total)
+    if not found.entries:
+        raise ValueError("there are only results to analyze: pass the originals, or name the files")
+    with inventory.progress_bar(progress, len(found.entries), "Analysing") as bar:
+        return analyze_together(found, settings, bar.update)
 
 
 def read_record(path: PathLike) -> Record:
@@ -180,7 +153,7 @@ def read_record(path: PathLike) -> Record:
     with formats.opened(Path(path)) as document:
         if (record := document.series[0].record) is None:
             raise ValueError(f"{path} holds no record of processing by lowlight-ext")
-    return record
+    return {key: value for key, value in record.items() if key != WORK_KEY}
 
 
 def image_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -196,31 +169,10 @@ def _paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(path) for path in paths]  # type: ignore[arg-type]
 
 
-def _is_due(output: Path, conversion: Conversion, overwrite: bool, resume: bool) -> bool:
-    if not output.exists():
-        return True
-    if folders.is_folder(output):
-        raise FileExistsError(f"{output} is a folder and not an image: choose another output")
-    if resume and conversion.made(output):
-        return False
-    if not overwrite:
-        problem = "was not made with these options" if resume else "exists"
-        advice = "" if resume else ", or --resume to skip finished files"
-        raise FileExistsError(f"{output} {problem}: pass --overwrite to replace it{advice}")
-    return True
-
-
-def _advance(bar: Any, share: float) -> None:
-    bar.update(min(share, bar.total - bar.n))
-
-
-@contextlib.contextmanager
-def _naming(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except formats.UnreadableError:
-        raise
-    except (TypeError, ValueError, MemoryError) as error:
-        raise ValueError(f"{file}: {str(error) or 'out of memory'}") from error
-    except OSError as error:
-        raise OSError(f"{file}: {error}") from error
+def _check_weights(settings: Settings) -> None:
+    """What would fail for every file fails now."""
+    device = choose_device(settings.device)
+    if settings.recipe:
+        method_for(settings.recipe, device)
+    elif settings.options.model != "auto":
+        load_method(settings.options.model, device)

@@ -1,117 +1,95 @@
 """From one file to another, through the same path as `enhance`."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from lowlight_ext.engine import choose_device
 from lowlight_ext.image import ranges
-from lowlight_ext.image.axes import Layout, Sink
+from lowlight_ext.image.axes import Sink
 from lowlight_ext.io import formats
-from lowlight_ext.io.document import Output, Record, Series
+from lowlight_ext.io.document import WORK_KEY, Output, Record, Series, Work
+from lowlight_ext.io.settings import Settings, Settled
 from lowlight_ext.io.views import ReadAhead
-from lowlight_ext.options import Options, TileSize
+from lowlight_ext.options import Options
 from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
 
-@dataclass(frozen=True)
-class Conversion:
-    """With a `recipe`, `options` are its own but for the channel axis that the user gave."""
+def convert(
+    source: Path,
+    target: Path,
+    settings: Settings,
+    prescribed: Sequence[Recipe | None],
+    work: Work,
+    report: Callable[[float], None],
+    *,
+    overwrite: bool,
+) -> list[Recipe]:
+    """Write `target`, reporting each further share that is done. Return the recipes used.
 
-    options: Options
-    recipe: Recipe | None
-    axes: str | None
-    tile_size: TileSize
-    device: str
-
-    def settle(self, series: Series) -> tuple[Series, Layout]:
-        """A recipe's channel axis stands in only where the file does not name its own."""
-        channel_axis = self.options.channel_axis
-        if self.recipe and channel_axis == "auto" and "Q" in series.axes and not self.axes:
-            channel_axis = self.recipe.options.channel_axis
-        return series.with_axes(self.axes, channel_axis)
-
-    def run(self, source: Path, target: Path, report: Callable[[float], None]) -> list[Recipe]:
-        """Write `target`, reporting each further share that is done. Return the recipes used."""
-        with formats.opened(source) as document:
-            for part in document.left_out:
-                warnings.warn(f"left out of {source}: {part}", stacklevel=1)
-            images = [self.settle(series) for series in document.series]
-            formats.check_writable(target, document, [self._outline(each) for each, _ in images])
-            recipes = [self.recipe] * len(images) if self.recipe else self._analyze(images)
-            outputs = [
-                self._output(*image, recipe, lambda share: report(share / len(images)))
-                for image, recipe in zip(images, recipes, strict=True)
-            ]
-            formats.write(target, document, outputs)
-        return recipes
-
-    def made(self, target: Path) -> bool:
-        """Return whether an existing output's record shows these settings."""
-        with formats.opened(target) as document:
-            record = document.series[0].record
-        if record is None:
-            return False
-        found = Recipe.from_record(record)
-        names = [
-            "in_range",
-            "strength",
-            "denoise",
-            "stack_axis",
-            "shadows",
-            "preserve_range",
-            "dtype",
+    A series for which no recipe is prescribed is analysed here. `work` goes into the record.
+    """
+    with formats.opened(source) as document:
+        images = settings.settle(source, document)
+        outlines = [outline(image.series, settings.options) for image in images]
+        formats.check_writable(target, document, outlines)
+        recipes = _completed(images, prescribed, settings)
+        outputs = [
+            _output(source, image, recipe, settings, work, lambda done: report(done / len(images)))
+            for image, recipe in zip(images, recipes, strict=True)
         ]
-        if any(getattr(found.options, name) != getattr(self.options, name) for name in names):
-            return False
-        if self.recipe:
-            own = self.recipe.model_hash, self.recipe.ranges, self.recipe.curves
-            return own == (found.model_hash, found.ranges, found.curves)
-        return self.options.model == "auto" or Path(self.options.model).name == found.model
+        formats.write(target, document, outputs, overwrite=overwrite)
+    return recipes
 
-    def _outline(self, series: Series) -> Output:
-        options = self.options
-        dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
-        return Output(series, dtype.newbyteorder("="), [], {}, lambda _: {})
 
-    def _analyze(self, images: Sequence[tuple[Series, Layout]]) -> list[Recipe]:
-        """Series of one kind share a recipe, as they are mostly positions in one experiment."""
-        kinds = [(layout.channels, layout.colour, s.pixels.dtype) for s, layout in images]
-        groups: dict[Any, list[Any]] = defaultdict(list)
-        for kind, (series, layout) in zip(kinds, images, strict=True):
-            groups[kind].append((series.pixels, layout))
-        device = choose_device(self.device)
-        recipes = {kind: make_recipe(g, len(g), self.options, device) for kind, g in groups.items()}
-        return [recipes[kind] for kind in kinds]
+def outline(series: Series, options: Options) -> Output:
+    """Return enough of an output to tell whether a format can hold it."""
+    dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
+    return Output(series, dtype.newbyteorder("="), [], {}, lambda _: {})
 
-    def _output(
-        self, series: Series, layout: Layout, recipe: Recipe, report: Callable[[float], None]
-    ) -> Output:
-        plan = Plan.of(recipe, (series.pixels, layout), self.tile_size, self.device)
 
-        def fill(sink: Sink) -> Record:
-            pixels = (
-                ReadAhead(series.pixels, series.chunks, layout) if series.chunks else series.pixels
-            )
-            before = 0.0
+def _completed(
+    images: list[Settled], prescribed: Sequence[Recipe | None], settings: Settings
+) -> list[Recipe]:
+    """Series of one kind share a recipe, as they are mostly positions in one experiment."""
+    kinds = [(s.pixels.dtype, layout.colour, channels) for s, layout, channels in images]
+    own: dict[object, Recipe] = {}
+    for kind, recipe in zip(kinds, prescribed, strict=True):
+        if recipe is None and kind not in own:
+            alike = [image for image, other in zip(images, kinds, strict=True) if other == kind]
+            inputs = [(image.series.pixels, image.layout) for image in alike]
+            own[kind] = make_recipe(inputs, len(inputs), settings.options, settings.chosen_device)
+    return [recipe or own[kind] for kind, recipe in zip(kinds, prescribed, strict=True)]
 
-            def advance(done: float) -> None:
-                nonlocal before
-                report(done - before)
-                before = done
 
-            applied = loop.run(plan, pixels, sink, report=advance)
-            if self.recipe:
-                loop.warn_of_clipping(applied.clipped, stacklevel=1)
-            return applied.record()
+def _output(
+    source: Path,
+    image: Settled,
+    recipe: Recipe,
+    settings: Settings,
+    work: Work,
+    report: Callable[[float], None],
+) -> Output:
+    series, layout, _ = image
+    plan = Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
 
-        rescaled = not recipe.options.preserve_range
-        return Output(
-            series, plan.dtype.newbyteorder("="), plan.grid, plan.recipe.record(), fill, rescaled
-        )
+    def fill(sink: Sink) -> Record:
+        pixels = ReadAhead(series.pixels, series.chunks, layout) if series.chunks else series.pixels
+        before = 0.0
+
+        def advance(done: float) -> None:
+            nonlocal before
+            report(done - before)
+            before = done
+
+        applied = loop.run(plan, pixels, sink, report=advance)
+        if applied.clipped > loop.MOST_CLIPPED:
+            advice = "pass a wider in_range, or analyze it together with the others"
+            message = f"{source}: the recipe clips {applied.clipped:.1%} of the pixels: {advice}"
+            warnings.warn(message, stacklevel=1)
+        return applied.record() | {WORK_KEY: work}
+
+    dtype, rescaled = plan.dtype.newbyteorder("="), not recipe.options.preserve_range
+    return Output(series, dtype, plan.grid, plan.recipe.record(), fill, rescaled)

@@ -15,8 +15,10 @@ MOST_VALUES = 2**38
 MOST_SERIES = 100_000
 LARGEST_CHUNK = 2**30  # In bytes, of what a file makes a reader decode at once.
 RECORD_KEY = "lowlight-ext"
+WORK_KEY = "work"  # In a stored record: digests of the input and the settings, for resuming.
 
 Record = dict[str, Any]
+Work = dict[str, str]
 Kind = Literal["picture", "tiff", "imagej", "ome-tiff", "ome-zarr", "instrument"]
 Colour = tuple[int, int, int]
 """Red, green and blue, from 0 to 255."""

@@ -2,10 +2,65 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from lowlight_ext.io.registry import READABLE, format_for, is_zarr
+from lowlight_ext.io.registry import (
+    RAW_SUFFIXES,
+    READABLE,
+    WRITABLE,
+    format_for,
+    format_of,
+    is_zarr,
+)
+
+# What lies beside images as a matter of course, and that nobody takes for one.
+_NOTES = {".txt", ".md", ".log", ".csv", ".tsv", ".xlsx", ".json", ".xml", ".yaml", ".yml", ".ini"}
+_NOTES |= {".db", ".xmp", ".aae", ".ome", ".nd", ".htd", ".py", ".ijm", ".pdf", ".docx", ".html"}
+
+
+@dataclass
+class Listing:
+    """What is in a folder and below it, apart from hidden files."""
+
+    images: list[Path] = field(default_factory=list)
+    unknown: list[Path] = field(default_factory=list)
+    unreadable: dict[Path, OSError] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: Path, skip: Path | None = None) -> "Listing":
+        if not folder.is_dir():
+            raise FileNotFoundError(f"{folder} is not a folder")
+        listing = cls()
+        listing._walk(folder, {_real(skip)} if skip else set())
+        if not listing.images and not listing.unreadable:
+            others = f" ({listing.unknown[0].name} is in another format)" if listing.unknown else ""
+            raise ValueError(f"{folder} holds no images{others}: none is {', '.join(READABLE)}")
+        return listing
+
+    def _walk(self, folder: Path, seen: set[Path]) -> None:
+        seen.add(_real(folder))  # Links can form a loop.
+        for path in sorted(folder.iterdir()):
+            if path.name.startswith(".") or path.name == "__MACOSX":
+                continue
+            try:
+                path.stat()  # Raises for a link that leads nowhere.
+                if not is_folder(path):
+                    self._sort(path)
+                elif _real(path) not in seen:
+                    self._walk(path, seen)
+            except OSError as error:
+                if path.suffix.lower() not in _NOTES:
+                    self.unreadable[path] = OSError(f"cannot read {path}: {error.strerror}")
+
+    def _sort(self, path: Path) -> None:
+        suffix = path.suffix.lower()
+        if suffix in _NOTES:
+            return
+        is_image = suffix in READABLE or (suffix not in RAW_SUFFIXES and _is_recognised(path))
+        (self.images if is_image else self.unknown).append(path)
 
 
 def is_folder(path: Path) -> bool:
@@ -13,14 +68,12 @@ def is_folder(path: Path) -> bool:
     return path.is_dir() and not is_zarr(path)
 
 
-def image_files(folder: Path, skip: Path | None = None) -> list[Path]:
-    """Return the images in `folder` and below it, but not hidden ones or those under `skip`."""
-    if not folder.is_dir():
-        raise FileNotFoundError(f"{folder} is not a folder")
-    files = list(_walk(folder, {skip.resolve()} if skip else set()))
-    if not files:
-        raise ValueError(f"{folder} holds no images: none ends in {', '.join(READABLE)}")
-    return files
+def image_files(folder: Path) -> list[Path]:
+    """Return the images in `folder` and below it, for work that needs all of them."""
+    listing = Listing.of(folder)
+    for error in listing.unreadable.values():
+        raise error
+    return listing.images
 
 
 def pair_by_stem(low: Sequence[Path], high: Sequence[Path]) -> list[tuple[Path, Path]]:
@@ -33,37 +86,66 @@ def pair_by_stem(low: Sequence[Path], high: Sequence[Path]) -> list[tuple[Path, 
     return [(path, highs[stem]) for stem, path in lows.items()]
 
 
-def plan(sources: Sequence[Path], target: Path, suffix: str | None) -> list[tuple[Path, Path]]:
-    """Return each input with its output. No output is an input, or that of another."""
-    for source in sources:
-        if not source.exists():
-            raise FileNotFoundError(f"{source} does not exist")
-    single = len(sources) == 1 and not is_folder(sources[0])
-    if single and target.suffix and not is_folder(target):
-        pairs = [(sources[0], target)]
-    elif not is_folder(target) and (target.exists() or target.suffix.lower() in READABLE):
+def names_a_file(target: Path, sources: Sequence[Path]) -> bool:
+    """Return whether `target` is the one result, and not the folder for the results."""
+    if len(sources) == 1 and not is_folder(sources[0]) and target.suffix and not is_folder(target):
+        format_for(target)
+        return True
+    if not is_folder(target) and (target.exists() or target.suffix.lower() in WRITABLE):
         raise ValueError(f"{target} must be a folder, to hold the results of these inputs")
-    else:
-        pairs = []
-        for source in sources:
-            files = image_files(source, skip=target) if is_folder(source) else [source]
-            for file in files:
-                name = file.relative_to(source) if is_folder(source) else Path(file.name)
-                pairs.append((file, target / _with_suffix(name, suffix)))
-    _check_distinct(pairs)
-    return pairs
+    return False
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    seen.add(folder.resolve())  # Links can form a loop.
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
-        if is_folder(path):
-            if path.resolve() not in seen:
-                yield from _walk(path, seen)
-        elif path.is_dir() or path.suffix.lower() in READABLE:
-            yield path
+def outputs_in(target: Path, wishes: Sequence[tuple[Path, str]], suffix: str | None) -> list[Path]:
+    """Name results, given each input's place in its folder and the suffix that suits it.
+
+    Unless the user chose the suffix, a.heic beside a.jpg becomes a.heic.jpg.
+    """
+    if suffix is not None:
+        return [target / _with_suffix(name, suffix) for name, _ in wishes]
+    wanted = [name if name.suffix == own else _with_suffix(name, own) for name, own in wishes]
+    counts = Counter(map(_spelling, wanted))
+    return [
+        target / (f"{name}{own}" if counts[_spelling(short)] > 1 and short != name else short)
+        for (name, own), short in zip(wishes, wanted, strict=True)
+    ]
+
+
+def check_distinct(outputs: Mapping[Path, Path], inputs: Sequence[Path]) -> None:
+    """No output, given with its source, is an input or that of another."""
+    identities = {_identity(source): source for source in inputs}
+    around = {parent: source for source in inputs for parent in _real(source).parents}
+    around_inputs = {_identity(parent): source for parent, source in around.items()}
+    writers: dict[str, Path] = {}
+    for source, output in outputs.items():
+        format_for(output)
+        places = [p for p in (output, *_real(output).parents) if p.exists()]
+        harmed = [identities[key] for key in map(_identity, places) if key in identities]
+        if output.exists() and _identity(output) in around_inputs:
+            harmed.append(around_inputs[_identity(output)])
+        if harmed:
+            raise ValueError(f"writing {output} would change the input {harmed[0]}: choose another")
+        if (name := _spelling(_real(output))) in writers:
+            raise ValueError(f"{writers[name]} and {source} would both be written to {output}")
+        writers[name] = source
+
+
+def _is_recognised(path: Path) -> bool:
+    try:
+        format_of(path)
+    except ValueError:
+        return False
+    return True
+
+
+def _real(path: Path) -> Path:
+    """Unlike `Path.resolve`, this raises nothing at a link to itself."""
+    return Path(os.path.realpath(path))
+
+
+def _spelling(path: Path) -> str:
+    """Many file systems tell neither case nor composition apart."""
+    return unicodedata.normalize("NFC", str(path)).casefold()
 
 
 def _by_stem(paths: Sequence[Path]) -> dict[str, Path]:
@@ -76,30 +158,9 @@ def _by_stem(paths: Sequence[Path]) -> dict[str, Path]:
     return found
 
 
-def _with_suffix(path: Path, suffix: str | None) -> Path:
-    if suffix is None:
-        return path
+def _with_suffix(path: Path, suffix: str) -> Path:
     stem = path.stem[:-4] if path.stem.lower().endswith(".ome") else path.stem
     return path.with_name(f"{stem}.{suffix.lstrip('.')}" if suffix else stem)
-
-
-def _check_distinct(pairs: list[tuple[Path, Path]]) -> None:
-    inputs = {_identity(source): source for source, _ in pairs}
-    around_inputs = {_identity(p): source for source, _ in pairs for p in source.resolve().parents}
-    writers: dict[str, Path] = {}
-    for source, output in pairs:
-        format_for(output)
-        places = [p for p in (output, *output.resolve().parents) if p.exists()]
-        harmed = [inputs[key] for key in map(_identity, places) if key in inputs]
-        if output.exists() and _identity(output) in around_inputs:
-            harmed.append(around_inputs[_identity(output)])
-        if harmed:
-            raise ValueError(f"writing {output} would change the input {harmed[0]}: choose another")
-        # Many file systems tell neither case nor composition apart.
-        name = unicodedata.normalize("NFC", str(output.resolve())).casefold()
-        if name in writers:
-            raise ValueError(f"{writers[name]} and {source} would both be written to {output}")
-        writers[name] = source
 
 
 def _identity(path: Path) -> tuple[int, int]:

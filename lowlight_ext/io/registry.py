@@ -106,7 +106,14 @@ FORMATS = (
     # These are TIFFs, and its reader tells them apart. Here they add their names and suffixes.
     Format("LSM", (".lsm",), _is_tiff, "tiff.reader"),
     Format("MetaMorph STK", (".stk",), _is_tiff, "tiff.reader"),
-    Format("OME-Zarr", (".zarr",), lambda path, _: is_zarr(path), "zarr_reader", "zarr_writer"),
+    Format(
+        "OME-Zarr",
+        (".zarr",),
+        lambda path, _: is_zarr(path),
+        "zarr_reader",
+        "zarr_writer",
+        (".ome.zarr",),
+    ),
     Format("CZI", (".czi",), _starts(rb"ZISRAWFILE"), "instruments.czi"),
     Format("ND2", (".nd2",), _is_nd2, "instruments.nd2"),
     Format("LIF", (".lif",), _starts(rb"\x70\0\0\0....\x2a....<\0"), "instruments.lif"),

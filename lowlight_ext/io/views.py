@@ -30,10 +30,10 @@ def whole(source: Source) -> NDArray[Any]:
     return np.asarray(source[tuple(slice(0, size) for size in source.shape)])
 
 
-def blocks(shape: Sequence[int], axes: str) -> Grid:
-    """Cut an array into parts of single planes, each of a size that is easy to hold."""
+def blocks(shape: Sequence[int], axes: str, chunks: Sequence[int] | None = None) -> Grid:
+    """Cut an array into parts that are easy to hold: of single planes, or of whole chunks."""
     planar = axes if "Y" in axes else "YX".rjust(len(axes), "Q")
-    return _grid(shape, [_BLOCK_SIDE if letter in "YXS" else 1 for letter in planar])
+    return _grid(shape, chunks or [_BLOCK_SIDE if letter in "YXS" else 1 for letter in planar])
 
 
 def pieces(shape: Sequence[int], sides: Sequence[int]) -> Iterator[Index]:

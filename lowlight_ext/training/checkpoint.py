@@ -55,13 +55,15 @@ def save(path: Path, model: Network, state: State, notes: dict[str, str]) -> Non
 
 
 def restore(path: Path, model: Network, notes: dict[str, str]) -> State:
-    """Load the weights into `model`, if the same command made the checkpoint."""
+    """Load the weights into `model`, if the same command and images made the checkpoint."""
     saved = load_network(path)
     tensors, metadata = read_file(path)
-    if any(metadata.get(key) != value for key, value in notes.items()):
+    # The checkpoints of 0.1.0 have no digest of their images.
+    if any(metadata.get(key, value) != value for key, value in notes.items()):
         raise ValueError(
             f"{path} is from another run ({metadata.get('command')}, on "
-            f"{metadata.get('training_data')}): repeat that, or overwrite it to start afresh"
+            f"{metadata.get('training_data')}): repeat that on the same images, or overwrite it "
+            "to start afresh"
         )
     model.load_state_dict(saved.state_dict())
     position = json.loads(metadata["position"])

@@ -23,7 +23,7 @@ from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
 from lowlight_ext.training.checkpoint import Progress, State
 from lowlight_ext.training.loop import Loop, share_budget
-from lowlight_ext.training.sources import Images, describe, first_picture
+from lowlight_ext.training.sources import Images, describe, fingerprint, first_picture
 from lowlight_ext.training.stage import Setting, Stage
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -118,6 +118,7 @@ def train(
     options = {"steps": steps, "minutes": minutes, "seed": seed, "schedule": schedule}
     notes = {
         "training_data": data_name or describe(low, high),
+        "data_digest": fingerprint(low, high, val_low, val_high),
         "command": _command(model, given, options | architecture, mixed_precision),
     }
     resumed = resume_from.exists() and not overwrite

@@ -1,5 +1,6 @@
 """The images to train on, from folders or arrays, all checked before the first step."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.ranges import photo_white
+from lowlight_ext.io import fingerprints
 from lowlight_ext.io.folders import image_files, pair_by_stem
 from lowlight_ext.io.formats import read_picture
 
@@ -94,6 +96,18 @@ def describe(low: Images | None, high: Images | None) -> str:
     ]
     counts = [f"{len(_items(role, images))} {role} images" for role, images in roles]
     return " and ".join(counts) or "generated images"
+
+
+def fingerprint(*collections: Images | None) -> str:
+    """Digest the content of all the images, by which a run knows its own checkpoint."""
+
+    def digest(item: Path | NDArray[Any]) -> object:
+        if isinstance(item, Path):
+            return fingerprints.of_files([item])
+        return np.shape(item), hashlib.sha256(np.ascontiguousarray(item).data).hexdigest()
+
+    listed = ([] if images is None else _items("images", images) for images in collections)
+    return fingerprints.of_values([[digest(item) for _, item in items] for items in listed])
 
 
 def first_picture(images: Images) -> NDArray[Any]:

@@ -120,7 +120,9 @@ def test_opaque_alpha_is_no_obstacle_to_jpeg(tmp_path):
     assert np.abs(result.astype(int) - PHOTO).mean() < 2
 
 
-@pytest.mark.parametrize(("dtype", "fill"), [("f4", "-9999"), ("f4", "-3.4028235e+38")])
+@pytest.mark.parametrize(
+    ("dtype", "fill"), [("f4", "-9999"), ("f4", "-3.4028235e+38"), ("i2", "-9999")]
+)
 def test_no_data_sets_no_range_and_comes_back(tmp_path, dtype, fill):
     image = micrograph().astype(dtype)
     plain = enhance(image, dtype="float32")
@@ -134,6 +136,7 @@ def test_no_data_sets_no_range_and_comes_back(tmp_path, dtype, fill):
     assert np.abs(result - plain)[40:].mean() < 0.03
 
 
+@pytest.mark.filterwarnings("ignore:.*the recipe clips")
 def test_dark_data_does_not_turn_into_no_data(tmp_path):
     image = micrograph()
     image[:10, :30] = 0

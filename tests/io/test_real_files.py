@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from files import valid_ome
+from ome_zarr_models.v05.image import ImageAttrs
 from PIL import Image, ImageOps
 from scenes import NEUTRAL, psnr
 
@@ -47,9 +49,13 @@ def ome_pixels(path):
         ("jpeg_exif_orientation_6.jpg", "RGB"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*the recipe clips")
 def test_a_file_is_read_as_it_shows(convert, name, mode):
     source, output = convert(name, "out.png", **NEUTRAL)
     assert np.array_equal(shown(output, mode), shown(source, mode))
+    if mode != "LA":  # Which an array cannot say.
+        expected = enhance(shown(source, mode))
+        assert np.array_equal(shown(convert(name, "bright.png")[1], mode), expected)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +79,8 @@ def test_16_bits_go_in_and_come_out(convert, name):
     "name", ["png_rgba8_basn6a08.png", "png_grey_alpha8_basn4a08.png", "webp_alpha.webp"]
 )
 def test_alpha_is_unchanged(convert, name):
-    source, result = (shown(path, "RGBA") for path in convert(name, in_range=(0, 128)))
+    with pytest.warns(UserWarning, match=f"{name}: the recipe clips"):
+        source, result = (shown(path, "RGBA") for path in convert(name, in_range=(0, 128)))
     assert np.array_equal(result[..., 3], source[..., 3])
     assert not np.array_equal(result, source)
 
@@ -129,9 +136,11 @@ def test_a_hyperstack_keeps_its_axes_and_calibration(convert):
 
 
 def test_every_ome_series_is_kept(convert):
-    source, output = convert("ome_multiseries_pixelsize.ome.tiff")
+    source, output = convert("ome_multiseries_pixelsize.ome.tiff", **NEUTRAL)
+    valid_ome(output)
     with tifffile.TiffFile(source) as before, tifffile.TiffFile(output) as after:
         assert len(after.series) > 1
+        assert np.array_equal(after.series[-1].asarray(), before.series[-1].asarray())
         assert [(s.shape, s.axes) for s in after.series] == [
             (s.shape, s.axes) for s in before.series
         ]
@@ -142,6 +151,7 @@ def test_every_ome_series_is_kept(convert):
 def test_ome_zarr_keeps_its_scales_and_labels(convert):
     source, output = convert("idr0062_v05.ome.zarr")
     before, after = (zarr.open_group(path, mode="r") for path in (source, output))
+    ImageAttrs.model_validate(after.attrs["ome"])
     (multiscale,) = after.attrs["ome"]["multiscales"]
     assert [multiscale] == before.attrs["ome"]["multiscales"]
     finest = multiscale["datasets"][0]["path"]
@@ -153,9 +163,9 @@ def test_ome_zarr_keeps_its_scales_and_labels(convert):
     assert json.loads((output / "zarr.json").read_text())["attributes"]["lowlight-ext"]
 
 
+@pytest.mark.filterwarnings("ignore:.*the recipe clips")
 def test_scientific_files_equal_their_arrays_under_the_record(data, tmp_path):
-    with pytest.warns(UserWarning, match="adjusted on its own"):
-        outputs = enhance_file(data / "scientific", tmp_path)
+    outputs = enhance_file(data / "scientific", tmp_path, each=True)
     assert len(outputs) == len(list((data / "scientific").iterdir()))
     for output in outputs:
         with (

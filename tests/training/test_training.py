@@ -107,6 +107,13 @@ def test_a_killed_run_resumes_to_the_same_weights(model, tmp_path, monkeypatch):
     assert load_network(tmp_path / "cut").digest == load_network(tmp_path / "whole").digest
 
 
+def test_other_images_of_the_same_number_do_not_resume_a_run(tmp_path):
+    options = {"high": [well_lit()], "steps": 4, "output": tmp_path / "w"}
+    train("polynet", low=[dark_photo()], watch=lambda *_: True, **options)
+    with pytest.raises(ValueError, match="from another run"):
+        train("polynet", low=[dark_photo() * 2], **options)
+
+
 @every_model
 @pytest.mark.parametrize("level", [0, 40])
 def test_black_and_grey_batches_stay_finite(model, level, tmp_path):

@@ -77,7 +77,12 @@ def _series(image: Any, pixels: Source) -> Series:
         colour=colour,
         name=image.path,
         steps=steps,
-        channel_names=tuple(tables),
+        channel_names=tuple(_dye(c) or table for c, table in zip(channels, tables, strict=False)),
         channel_colours=tuple(_COLOURS.get(table.lower()) for table in tables),
         bits=int(channels[0].get("Resolution")),
     )
+
+
+def _dye(channel: Any) -> str:
+    """Only newer files name it, as "Leica/DAPI"."""
+    return channel.findtext("ChannelProperty[Key='DyeName']/Value", "").rpartition("/")[2]
