@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from lowlight_ext import Recipe, ops
 from lowlight_ext.engine import kernels
 from lowlight_ext.methods import METHODS, Method
+from lowlight_ext.methods.fluorescence import Layers
 from lowlight_ext.methods.messages import Group, Needs, Window
 from lowlight_ext.networks import Network
 from lowlight_ext.pipeline.tiles import even_spans
@@ -47,7 +48,7 @@ class Whole(nn.Module):
                 )
             else:
                 # Without the search for hot pixels, whose branches cannot be exported.
-                toned = self.method.apply_curve((x, self.network(x)), self.group)
+                toned = self.method.apply_curve(Layers(x, self.network(x)), self.group)
         return (toned[0].clamp(0, 1) * 255).round().permute(1, 2, 0).to(torch.uint8)
 
 

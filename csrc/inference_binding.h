@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "cpu/dispatch.h"
 #include "dlpack.h"
@@ -108,6 +109,43 @@ inline void conv_backward(const py::capsule& x, const py::capsule& out,
                              slope});
 }
 
+inline Neighbours neighbours(const py::capsule& planes, const std::vector<int64_t>& around,
+                             int64_t count) {
+  const Images from = images("planes", planes);
+  const bool in_cells = from.height % kCell == 0 && from.width % kCell == 0;
+  require(from.channels == 1 && from.pixel_stride == 1 && in_cells, "planes",
+          "has the wrong shape");
+  const int64_t size = int64_t(around.size()), row = size / count;
+  require(row * count == size && row % 2 == 1 && row > 1, "around", "has the wrong length");
+  for (const int64_t n : around) require(0 <= n && n < from.count, "around", "names no plane");
+  return {from, around.data(), int(row / 2)};
+}
+
+inline void differences(const py::capsule& planes, const std::vector<int64_t>& around,
+                        const py::capsule& out) {
+  const Images to = images("out", out);
+  const Neighbours from = neighbours(planes, around, to.count);
+  require_shape(
+      "out", to,
+      {to.count, from.planes.height / kCell, from.planes.width / kCell, 6 * from.reach + 3});
+  const py::gil_scoped_release no_gil;
+  inference().differences({from, to});
+}
+
+inline void weighted_mean(const py::capsule& planes, const std::vector<int64_t>& around,
+                          const py::capsule& weights, const py::capsule& mean,
+                          const py::capsule& pairs) {
+  const Images shares = images("weights", weights), to = images("mean", mean),
+               added = images("pairs", pairs);
+  const Neighbours from = neighbours(planes, around, shares.count);
+  const int64_t count = shares.count, height = from.planes.height, width = from.planes.width;
+  require_shape("weights", shares, {count, height / kCell, width / kCell, 2 * from.reach});
+  require_shape("mean", to, {count, height / 2, width / 2, 4});
+  require_shape("pairs", added, {count, height / 2, width / 2, 4 * from.reach});
+  const py::gil_scoped_release no_gil;
+  inference().weighted_mean({from, shares, to, added});
+}
+
 inline void photo_input(const py::capsule& pixels, const py::capsule& blocks, float scale,
                         float gain, std::array<float, 2> cues) {
   const Images to = images("blocks", blocks), from = rgb_rows(pixels, to.count);
@@ -145,6 +183,8 @@ inline void photo_output(const py::capsule& blocks, const py::capsule& advice,
 inline void bind(py::module_& module) {
   module.def("conv", &conv);
   module.def("conv_backward", &conv_backward);
+  module.def("differences", &differences);
+  module.def("weighted_mean", &weighted_mean);
   module.def("photo_input", &photo_input);
   module.def("photo_output", &photo_output);
 }

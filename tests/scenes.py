@@ -34,6 +34,33 @@ def micrograph(shape=(96, 128), photons=60, seed=0):
     return counts.round().astype(np.uint16)
 
 
+def discs(shape=(192, 192), seed=0, count=None):
+    """Nuclei of heights from 0.5 to 1, on nothing."""
+    rng, field = np.random.default_rng(seed), np.zeros(shape)
+    rows, columns = np.indices(shape)
+    for row, column in rng.uniform(8, np.array(shape) - 8, (count or field.size // 2000, 2)):
+        field[np.hypot(rows - row, columns - column) < rng.uniform(5, 9)] = rng.uniform(0.5, 1)
+    return gaussian_filter(field, 1.1)
+
+
+def spots(shape, sigma, step):
+    """Gaussian spots of height 1, about `step` apart."""
+    rng, field = np.random.default_rng(11), np.zeros(shape)
+    rows, columns = np.ogrid[: shape[0], : shape[1]]
+    for place in np.ndindex(shape[0] // step, shape[1] // step):
+        row, column = (np.array(place) + rng.uniform(0.35, 0.65, 2)) * step
+        field += np.exp(-((rows - row) ** 2) / (2 * sigma**2)) * np.exp(
+            -((columns - column) ** 2) / (2 * sigma**2)
+        )
+    return field
+
+
+def camera(light, seed=0):
+    """Counts with an offset of 100 and a read noise of 2."""
+    rng = np.random.default_rng(seed + 200)
+    return (rng.poisson(light) + rng.normal(100, 2, light.shape)).round().astype(np.uint16)
+
+
 def image_for(model, height=96, width=128):
     return micrograph((height, width)) if model == "fluorescence" else dark_photo(height, width)
 

@@ -12,6 +12,7 @@ from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.modules import FrozenConv
 from lowlight_ext.networks import load_network
 from lowlight_ext.networks.layers import Conv
+from lowlight_ext.networks.merge import Merge
 
 CPU = torch.device("cpu")
 
@@ -91,6 +92,38 @@ def test_a_prepared_network_is_a_copy_that_gives_the_same(name):
     assert not any(isinstance(layer, Conv) for layer in prepared.modules())
     assert all(parameter.requires_grad for parameter in network.parameters())
     torch.testing.assert_close(prepared(x), network(x), atol=0.5 / 255, rtol=0)
+
+
+@given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 5), st.integers(1, 9))
+def test_planes_are_compared_and_averaged_as_in_torch(reach, count, height, width):
+    plain = Merge(reach).requires_grad_(False)
+    native = engine.prepare(plain, CPU)
+    assert type(native.differences) is not type(plain.differences)
+    assert type(native.mean) is not type(plain.mean)
+    given = torch.randn(5, 1, 4 * height, 4 * width), torch.randint(5, (count, 2 * reach + 1))
+    weights = torch.rand(count, 2 * reach, height, width)
+    torch.testing.assert_close(native.differences(*given), plain.differences(*given))
+    torch.testing.assert_close(native.mean(*given, weights), plain.mean(*given, weights))
+
+
+@pytest.mark.parametrize(
+    ("shape", "around", "name"),
+    [
+        ((3, 1, 8, 8), [0, 1, 3], "around"),
+        ((3, 1, 8, 8), [-1, 1, 2], "around"),
+        ((3, 1, 8, 8), [0, 1], "around"),
+        ((3, 1, 8, 8), [0, 1, 2, 1, 0], "(out|weights)"),
+        ((3, 1, 8, 12), [0, 1, 2], "(out|weights)"),
+        ((3, 1, 8, 9), [0, 1, 2], "planes"),
+    ],
+)
+def test_planes_that_do_not_fit_are_refused(shape, around, name):
+    results = {"differences": [(9, 2)], "weighted_mean": [(2, 2), (4, 4), (4, 4)]}
+    for kernel, sizes in results.items():
+        tensors = [workspace.empty((1, channels, side, side)).zero_() for channels, side in sizes]
+        kernels.call(kernel, torch.zeros(3, 1, 8, 8), [0, 1, 2], *tensors)
+        with pytest.raises(ValueError, match=f"^{name} "):
+            kernels.call(kernel, torch.zeros(shape), around, *tensors)
 
 
 def fitting_arguments(kernel):

@@ -52,6 +52,25 @@ struct ConvBackward {
   float slope;
 };
 
+// Planes of a stack, and for each result the numbers of a plane and its neighbours, in order.
+struct Neighbours {
+  Images planes;  // One channel, with dense rows and sides that are multiples of kCell.
+  const int64_t* around;
+  int reach;  // On either side.
+};
+constexpr int kCell = 4;
+
+// networks/merge.py describes these two.
+struct Differences {
+  Neighbours from;
+  Images out;
+};
+
+struct WeightedMean {
+  Neighbours from;
+  Images weights, mean, pairs;
+};
+
 // The photo network's pixels: 2×2 blocks, colour by colour, and then two cues or three exponents.
 constexpr int kBlockSamples = 12, kPhotoInputs = 14, kPhotoOutputs = 15;
 
@@ -73,6 +92,8 @@ struct PhotoOutput {
 struct Inference {
   void (*conv)(const Conv&);
   void (*conv_backward)(const ConvBackward&);
+  void (*differences)(const Differences&);
+  void (*weighted_mean)(const WeightedMean&);
   void (*photo_input)(const PhotoInput&);
   void (*photo_output)(const PhotoOutput&);
 };

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.networks.layers import Conv, Join, SideBySide
+from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
 
 
 class FrozenConv(nn.Module):
@@ -49,6 +50,27 @@ class FrozenSideBySide(nn.Module):
         for (conv, x), part in zip(pairs, joined.split(widths, dim=1), strict=True):
             conv(x, out=part)
         return joined
+
+
+class NativeDifferences(nn.Module):
+    """Training uses it too, as planes need no gradient."""
+
+    def forward(self, planes: Tensor, around: Tensor) -> Tensor:
+        height, width = (side // CELL for side in planes.shape[2:])
+        out = workspace.empty((len(around), 3 * around.shape[1], height, width))
+        kernels.call("differences", planes.contiguous(), around.flatten().tolist(), out)
+        return out
+
+
+class FrozenWeightedMean(nn.Module):
+    def forward(self, planes: Tensor, around: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        height, width = (side // 2 for side in planes.shape[2:])
+        mean, pairs = (
+            workspace.empty((len(around), n, height, width)) for n in (4, 2 * weights.shape[1])
+        )
+        given = planes.contiguous(), around.flatten().tolist(), kernels.channels_last(weights)
+        kernels.call("weighted_mean", *given, mean, pairs)
+        return mean, pairs
 
 
 class LearningConv(Conv):
@@ -108,5 +130,7 @@ FROZEN: StandIns = {
     Conv: FrozenConv,
     Join: lambda _: FrozenJoin(),
     SideBySide: lambda _: FrozenSideBySide(),
+    Differences: lambda _: NativeDifferences(),
+    WeightedMean: lambda _: FrozenWeightedMean(),
 }
-LEARNING: StandIns = {Conv: LearningConv}
+LEARNING: StandIns = {Conv: LearningConv, Differences: lambda _: NativeDifferences()}

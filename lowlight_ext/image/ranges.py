@@ -78,20 +78,53 @@ def gaps(batch: NDArray[Any]) -> NDArray[np.bool_] | None:
     return None if finite.all() else ~finite
 
 
-def fill_gaps(batch: NDArray[Any]) -> NDArray[Any]:
-    """Give each NaN or infinite pixel the nearest value in its plane, so that no edge appears."""
+def fill_gaps(batch: NDArray[Any], *, mirrored: bool = False) -> NDArray[Any]:
+    """Give each NaN or infinite pixel the nearest value in its plane, so that no edge appears.
+
+    `mirrored` takes the value as far beyond that one, so that the noise does not form streaks.
+    """
     missing = gaps(batch)
     if missing is None:
         return batch
-    from scipy.ndimage import distance_transform_edt  # Slow to import, and seldom needed.
+    from scipy import ndimage  # Slow to import, and seldom needed.
 
-    batch = batch.copy()
+    batch, known, sources = batch.copy(), np.empty(0, bool), np.empty(0, np.intp)
     for plane in map(tuple, np.argwhere(missing.any(axis=(-2, -1)))):
-        nearest = distance_transform_edt(
-            missing[plane], return_distances=False, return_indices=True
-        )
-        batch[plane] = 0 if missing[plane].all() else batch[plane][tuple(nearest)]
+        holes = missing[plane]
+        if holes.all():
+            batch[plane] = 0
+            continue
+        if not np.array_equal(holes, known):
+            nearest = ndimage.distance_transform_edt(
+                holes, return_distances=False, return_indices=True
+            )
+            known, sources = holes, nearest[:, holes]
+            if mirrored:
+                beyond = (2 * sources - np.nonzero(holes)).clip(
+                    0, np.array(holes.shape)[:, None] - 1
+                )
+                sources = np.where(holes[tuple(beyond)], sources, beyond)
+        batch[plane][holes] = batch[plane][tuple(sources)]
     return batch
+
+
+def dither(
+    shape: tuple[int, ...], planes: NDArray[np.intp], corner: tuple[int, int]
+) -> NDArray[np.float32]:
+    """Return N×1×H×W offsets within ±0.5 that depend on the place alone, and spread evenly.
+
+    Added before rounding, they keep the sum over any region. The steps are the R2 sequence's.
+    """
+    rows, columns = (
+        ((start + np.arange(size)) * step % 1).astype(np.float32)
+        for start, size, step in zip(corner, shape[2:], (0.5698402910, 0.7548776662), strict=True)
+    )
+    phases = (
+        (planes * 0.6180339887 % 1).astype(np.float32)[:, None, None, None]
+        + rows[:, None]
+        + columns
+    )
+    return 0.9999 * (phases - np.floor(phases) - 0.5)
 
 
 def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

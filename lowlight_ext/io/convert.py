@@ -1,6 +1,5 @@
 """From one file to another, through the same path as `enhance`."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -85,10 +84,7 @@ def _output(
             before = done
 
         applied = loop.run(plan, pixels, sink, report=advance)
-        if applied.clipped > loop.MOST_CLIPPED:
-            advice = "pass a wider in_range, or analyze it together with the others"
-            message = f"{source}: the recipe clips {applied.clipped:.1%} of the pixels: {advice}"
-            warnings.warn(message, stacklevel=1)
+        loop.warn_of_clipping(applied, borrowed=settings.recipe is not None, about=f"{source}: ")
         return applied.record() | {WORK_KEY: work}
 
     dtype, rescaled = plan.dtype.newbyteorder("="), not recipe.options.preserve_range

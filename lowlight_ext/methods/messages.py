@@ -51,6 +51,8 @@ class Finding(NamedTuple):
     noise: float
     parameters: Parameters
     clipped: float
+    compressed: float = 0.0
+    """The share that lies beyond white, but on a shoulder of the curve."""
 
 
 class Analyser(Protocol):
@@ -105,3 +107,4 @@ class Restored(Generic[L]):
     clipped: int
     missing: NDArray[np.bool_] | None = None
     """Where pixels are not data, and pass through."""
+    compressed: int = 0

@@ -60,6 +60,11 @@ class Parameters(Mapping[str, Any]):
             f"{options.strength:g}"
         )
 
+    @classmethod
+    def exceptions_in_words(cls, groups: Sequence[Self]) -> str | None:
+        """Return which pixels were left as they were, if any, to follow "except"."""
+        return None
+
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 

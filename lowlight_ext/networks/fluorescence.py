@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lowlight_ext.networks.base import Network, check_option
+from lowlight_ext.networks.base import Network, Region, check_option
 from lowlight_ext.networks.layers import Conv, pad_to_multiple
 from lowlight_ext.networks.merge import Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
@@ -14,6 +14,11 @@ def compress(values: Tensor, knee: float) -> Tensor:
     """Continue along a logarithm beyond ±`knee`."""
     excess = (values.abs() / knee).clamp_min(1).log()
     return values.clamp(-knee, knee) * (1 + excess)
+
+
+def expand(values: Tensor, knee: float) -> Tensor:
+    """Undo `compress`."""
+    return values.clamp(-knee, knee) * (values.abs() / knee - 1).clamp(0, 50).exp()
 
 
 def median_of_neighbours(images: Tensor) -> Tensor:
@@ -31,6 +36,7 @@ class Fluorescence(Network):
 
     architecture = "fluorescence"
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
+    halo_in_stacks = UNet.HALO + Merge.REACH
 
     def __init__(self, neighbours: int = 0) -> None:
         super().__init__()
@@ -42,10 +48,13 @@ class Fluorescence(Network):
             self.borrowed = Conv(4 * neighbours, WIDTHS[0], slope=1, bias=False)
             self.borrowed.start_quiet()
 
-    def forward(self, planes: Tensor, around: Tensor | None = None) -> Tensor:
+    def forward(
+        self, planes: Tensor, around: Tensor | None = None, part: Region | None = None
+    ) -> Tensor:
         """Denoise N×1×H×W planes, or those in the middle of the rows of `around`.
 
         Each row holds the numbers of a plane and of its `neighbours` on both sides, in order.
+        Of a stack, an aligned `part` can be asked for.
         """
         height, width = planes.shape[2:]
         planes = pad_to_multiple(planes, self.alignment)
@@ -53,6 +62,9 @@ class Fluorescence(Network):
             blocks, conditioning = self.to_blocks(planes), None
         else:
             blocks, borrowed = self.merge(planes, around)
+            if part:
+                rows, columns = (slice(span.start // 2, span.stop // 2) for span in part)
+                blocks, borrowed = blocks[..., rows, columns], borrowed[..., rows, columns]
             conditioning = self.borrowed(borrowed)
         denoised = blocks + self.network(blocks, conditioning)
         return F.pixel_shuffle(denoised, 2)[..., :height, :width]

@@ -29,25 +29,35 @@ def _cell_means(blocks: Tensor) -> Tensor:
 
 
 class Differences(nn.Module):
-    """Measures each cell. White noise gives each mean square its variance.
+    """Describes each cell by ratios to its noise, so that no gain or offset matters.
 
     The channels are the mean squares of each difference's pixels, then of its 2×2 blocks, the
-    plane's own detail at three scales, and last each difference's signed mean.
+    plane's own detail at three scales, and last each difference's signed mean. White noise gives
+    each mean square its variance.
     """
 
     def forward(self, planes: Tensor, around: Tensor) -> Tensor:
         own, differences = _blocks(planes, around)
         coarse, level = differences.mean(2), own.mean(1, keepdim=True)
         spread = own - F.interpolate(_cell_means(level), scale_factor=2)
-        measures = [
+        fine, detail = (
             _cell_means(differences.square().mean(2)) / 2,
-            _cell_means(coarse.square()) * 2,
             _cell_means(_diagonal(own).square()),
+        )
+        squares = [
+            fine,
+            _cell_means(coarse.square()) * 2,
+            detail,
             _diagonal(F.pixel_unshuffle(level, 2)).square() * 4,
             _cell_means(spread.square().mean(1, keepdim=True)),
-            _cell_means(coarse) * 8**0.5,
         ]
-        return torch.cat(measures, dim=1).contiguous(memory_format=torch.channels_last)
+        variance = box_blur(detail + _SHARE_OF_DIFFERENCES * fine.mean(1, keepdim=True)) + 1e-20
+        signed = _cell_means(coarse) * (8 / variance).sqrt()
+        features = [
+            (torch.cat(squares, dim=1) / variance).log1p() - 0.7,
+            signed / (1 + signed.abs() / 4),
+        ]
+        return torch.cat(features, dim=1).contiguous(memory_format=torch.channels_last)
 
 
 class WeightedMean(nn.Module):
@@ -63,33 +73,24 @@ class WeightedMean(nn.Module):
 
 
 class Merge(nn.Module):
-    """A small network weighs the neighbours. It sees only ratios, so no gain or offset matters."""
+    """A small network weighs the neighbours."""
 
-    REACH = 12 * CELL
+    REACH = 8 * CELL
 
     def __init__(self, neighbours: int) -> None:
         super().__init__()
-        self._others = 2 * neighbours
+        others = 2 * neighbours
         self.differences, self.mean = Differences(), WeightedMean()
-        self.first = Conv(3 * self._others + 3, _WIDTH, slope=0.1)
+        self.first = Conv(3 * others + 3, _WIDTH, slope=0.1)
         # Only a wide view tells unrelated planes from alike ones where the light is dim.
         self.down = Conv(_WIDTH, _WIDTH, slope=0.1, downsample=True)
         self.middle = Conv(_WIDTH, _WIDTH, slope=0.1)
         self.up = Conv(_WIDTH, _WIDTH, slope=0.1, upsample=True)
-        self.last = Conv(_WIDTH, self._others, slope=1)
+        self.last = Conv(_WIDTH, others, slope=1)
         self.last.start_quiet()
 
     def forward(self, planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
-        others = self._others
-        measures = self.differences(planes, around)
-        squares, means = measures[:, :-others], measures[:, -others:]
-        fine = squares[:, 2 * others, None] + _SHARE_OF_DIFFERENCES * squares[:, :others].mean(
-            1, True
-        )
-        variance = box_blur(fine) + 1e-20
-        signed = means * variance.rsqrt()
-        features = [(squares / variance).log1p() - 0.7, signed / (1 + signed.abs() / 4)]
-        near = self.first(torch.cat(features, dim=1))
-        scores = self.last(self.up(self.middle(self.down(near)), near)).float()
+        near = self.first(self.differences(planes, around))
+        scores = self.last(self.up(self.middle(self.down(near)), near)).float().contiguous()
         odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()  # Against the plane's own 1.
         return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))

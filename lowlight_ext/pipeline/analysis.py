@@ -59,7 +59,8 @@ class _Analysis:
         self.colour_needed = layout.colour if chosen else None
         name = choose_model(first, layout) if chosen else options.model
         self.method = load_method(name, device)
-        self.layout = settled(layout, self.method, first.dtype, options.stack_axis)
+        self.rgba = first.dtype == np.uint8 and (chosen or options.channel_axis == "auto")
+        self.layout = settled(layout, self.method, options.stack_axis, rgba=self.rgba)
         # Counted from the end, axes also fit a stack of such images.
         channel, stack = options.channel_axis, options.stack_axis
         if known or isinstance(channel, int):
@@ -86,7 +87,7 @@ class _Analysis:
     def add(self, image: Source, layout: Layout) -> None:
         options, dtype = self.experiment.options, self.experiment.dtype
         alike = self.colour_needed in (None, layout.colour)
-        layout = settled(layout, self.method, image.dtype, options.stack_axis)
+        layout = settled(layout, self.method, options.stack_axis, rgba=self.rgba)
         if layout.channels != self.layout.channels or not alike:
             raise ValueError(
                 f"one recipe needs images with the same channels, but shapes {self.layout.shape} "
@@ -100,7 +101,7 @@ class _Analysis:
                 f"one recipe cannot span {dtype} and {image.dtype} images, whose whites "
                 "differ: convert them to one dtype, or pass in_range"
             )
-        self.neighbours = max(self.neighbours, neighbours_used(layout, self.method))
+        self.neighbours = max(self.neighbours, neighbours_used(layout, self.method, options))
         for cell in sampling.sample(image, layout, self.experiment.count, self.method.most_cells):
             self.analyser.add(cell)
         if options.in_range == "image":
@@ -118,6 +119,7 @@ class _Analysis:
             tuple(each.noise for each in findings for _ in each.ranges),
             tuple(each.parameters for each in findings),
             0.0 if options.keeps_tones else float(np.mean([each.clipped for each in findings])),
+            compressed=float(np.mean([each.compressed for each in findings])),
             neighbours=self.neighbours[0],
             neighbours_along=self.neighbours[1],
         )

@@ -86,7 +86,7 @@ def enhance(
         Of the result. By default the input's; float32 for integers wider than 16 bits, unless
         the range is preserved. Integers round and saturate.
     recipe : Recipe
-        Apply an earlier analysis, with its options. Warns if it clips over 1% of the pixels.
+        Apply an earlier analysis, with its options.
     tile_size : int or "auto"
         The side of the pieces that are worked on, which bounds memory.
     device : str
@@ -96,6 +96,11 @@ def enhance(
     -------
     array
         Of the same shape. A dask array gives a lazy dask array.
+
+    Warns
+    -----
+    UserWarning
+        If over 1% of the pixels are clipped.
 
     Examples
     --------
@@ -126,11 +131,12 @@ def enhance(
     if is_dask(pixels):
         from lowlight_ext.pipeline.lazy import apply_lazily  # dask is optional.
 
+        if not borrowed:
+            loop.warn_of_clipping(recipe, borrowed=False, stacklevel=3)
         return apply_lazily(plan, pixels, warn=borrowed)
     result = (np.ma.empty if np.ma.isMaskedArray(pixels) else np.empty)(pixels.shape, plan.dtype)
     applied = loop.run(plan, pixels, result)
-    if borrowed:
-        loop.warn_of_clipping(applied.clipped, stacklevel=3)
+    loop.warn_of_clipping(applied, borrowed=borrowed, stacklevel=3)
     return result
 
 

@@ -17,6 +17,7 @@ def joined(recipes: Mapping[str, Recipe]) -> Recipe:
         noise=tuple(part.noise[0] for part in parts),
         curves=tuple(part.curves[0] for part in parts),
         clipped=sum(part.clipped for part in parts) / len(parts),
+        compressed=sum(part.compressed for part in parts) / len(parts),
         channel_names=tuple(names) if any(names) else (),
     )
 

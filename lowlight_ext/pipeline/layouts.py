@@ -3,20 +3,22 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from lowlight_ext.image.axes import Layout, Source, StackAxis
 from lowlight_ext.methods import Method
+from lowlight_ext.options import Options
 
 Input = tuple[Source, Layout | None]
 """An image, with its layout if a file or a layer knows it."""
 
 
 def settled(
-    layout: Layout, method: Method[Any, Any, Any], dtype: np.dtype[Any], stack_axis: StackAxis
+    layout: Layout, method: Method[Any, Any, Any], stack_axis: StackAxis, *, rgba: bool
 ) -> Layout:
-    """Say which channels are colour and alpha, and along which axis planes help each other."""
-    if method.colour and not layout.alpha and layout.channels == 4:
+    """Say which channels are colour and alpha, and along which axis planes help each other.
+
+    `rgba` says that a fourth channel is alpha even for a method that takes channels one by one.
+    """
+    if (method.colour or (rgba and layout.colour)) and not layout.alpha and layout.channels == 4:
         layout = replace(layout, alpha=True)
     stack = _stack_axis(layout, stack_axis)
     used = stack is not None and layout.shape[stack] > 1 and method.needs(stacked=True).stack_halo
@@ -24,9 +26,11 @@ def settled(
     return replace(layout, colour=colour, stack=stack if used else None)
 
 
-def neighbours_used(layout: Layout, method: Method[Any, Any, Any]) -> tuple[int, str]:
+def neighbours_used(
+    layout: Layout, method: Method[Any, Any, Any], options: Options
+) -> tuple[int, str]:
     """Return how many planes on either side help a plane at most, and along what."""
-    if layout.stack is None:
+    if layout.stack is None or not options.denoise:
         return 0, ""
     count = min(method.needs(stacked=True).stack_halo, layout.shape[layout.stack] - 1)
     return count, {layout.z: "Z", layout.time: "time"}.get(layout.stack, "the stack")

@@ -1,6 +1,6 @@
 """Builds a dask array from the same tiles as a NumPy result has, so that the two are equal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -85,7 +85,10 @@ def _render(
     tile = _tile(plan, block_id)
     source = _Window(np.asanyarray(window), plan.window(tile), plan.layout.shape)
     surveyed = None if survey is None else survey.item()
-    result, clipped = rendering.render(plan, source, tile, surveyed)
+    result, beyond = rendering.render(plan, source, tile, surveyed)
     if warn:
-        warn_of_clipping(clipped / plan.samples(tile), stacklevel=1)
+        clipped, compressed = beyond / plan.samples(tile)
+        warn_of_clipping(
+            replace(plan.recipe, clipped=clipped, compressed=compressed), borrowed=True
+        )
     return result.copy(order="C")

@@ -33,7 +33,7 @@ def run(
     """
     layout, planes = plan.layout, planes or plan.layout.whole
     grid = plan.grid_over(planes)
-    total, clipped = math.prod(len(spans) for spans in grid), 0
+    total, beyond = math.prod(len(spans) for spans in grid), np.zeros(2)
     if layout.stack is not None and not isinstance(source, np.ndarray):
         source = _Overlapping(source, layout.stack, 2 * plan.needs.stack_halo, planes)
     surveyed_planes, surveyed = None, None
@@ -41,18 +41,22 @@ def run(
         if (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
             surveyed_planes, surveyed = these, rendering.read_survey(plan, source, tile)
         sink[tile], count = rendering.render(plan, source, tile, surveyed)
-        clipped += count
+        beyond += count
         report(done / total)
-    return replace(plan.recipe, clipped=clipped / plan.samples(planes))
+    clipped, compressed = (beyond / plan.samples(planes)).tolist()
+    return replace(plan.recipe, clipped=clipped, compressed=compressed)
 
 
-def warn_of_clipping(share: float, stacklevel: int) -> None:
+def warn_of_clipping(
+    applied: Recipe, *, borrowed: bool, about: str = "", stacklevel: int = 1
+) -> None:
+    """A recipe is `borrowed` if it may come from other images, and so may be far too narrow."""
+    share = applied.clipped + applied.compressed * borrowed
     if share > MOST_CLIPPED:
-        message = (
-            f"the recipe clips {share:.1%} of the pixels: analyze this image together with the "
-            "others, or pass a wider in_range to analyze"
-        )
-        warnings.warn(message, UserWarning, stacklevel=stacklevel + 1)
+        verb = "clips or compresses" if share > applied.clipped else "clips"
+        together = "analyze this image together with the others, or " * borrowed
+        message = f"the recipe {verb} {share:.1%} of the pixels: {together}pass a wider in_range"
+        warnings.warn(about + message, UserWarning, stacklevel=stacklevel + 1)
 
 
 def _in_order(plan: Plan, grid: Grid, dtype: np.dtype[Any]) -> Iterator[Index]:

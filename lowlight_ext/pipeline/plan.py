@@ -44,12 +44,12 @@ class Plan:
         check_image(source)
         method = method_for(recipe, chosen)
         layout = layout or find_layout(source, options.channel_axis, model_named=True)
-        layout = settled(layout, method, source.dtype, options.stack_axis)
+        layout = settled(layout, method, options.stack_axis, rgba=len(recipe.ranges) == 3)
         check_fit(recipe, source, layout)
         needs = method.needs(stacked=layout.stack is not None)
         automatic = needs.tile_side * (1 if chosen.type == "cpu" else _ACCELERATOR_TILES)
         side, together = check_tile_size(tile_size) or automatic, layout.colour or layout.alpha
-        count, along = neighbours_used(layout, method)
+        count, along = neighbours_used(layout, method, options)
         return cls(
             replace(recipe, neighbours=count, neighbours_along=along),
             layout,

@@ -21,7 +21,12 @@ FORMAT_VERSION = 2
 _LARGEST_FILE = 2**24
 # What format 1 did not store, with the values that give its pixels.
 _OPTIONS_OF_FORMAT_1 = {"stack_axis": None, "shadows": 0}
-_FIELDS_OF_FORMAT_1 = {"neighbours": 0, "neighbours_along": "", "channel_names": []}
+_FIELDS_OF_FORMAT_1 = {
+    "neighbours": 0,
+    "neighbours_along": "",
+    "channel_names": [],
+    "compressed": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Recipe:
         How many planes on either side helped to denoise a plane at most, and along what.
     channel_names
         Empty, unless ranges go to channels by name.
+    compressed
+        The share that lies beyond white too, but on a shoulder of the curve, and is not clipped.
     """
 
     options: Options
@@ -67,6 +74,7 @@ class Recipe:
     neighbours: int = 0
     neighbours_along: str = ""
     channel_names: tuple[str, ...] = ()
+    compressed: float = 0.0
 
     @property
     def model(self) -> str:
@@ -133,6 +141,7 @@ class Recipe:
             _field(record, "neighbours", int),
             _field(record, "neighbours_along", str),
             _each(record, "channel_names", str),
+            float(_field(record, "compressed", numbers.Real)),
         )
         recipe._check_counts()
         return recipe

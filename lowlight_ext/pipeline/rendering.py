@@ -30,15 +30,16 @@ class RestoredTile:
     """N×C×H×W as it was read, if it has alpha or a mask to give back."""
 
     @property
-    def clipped(self) -> int:
-        return sum(restored.clipped for _, restored in self.groups)
+    def beyond_range(self) -> NDArray[np.int64]:
+        """How many of its pixels were clipped, and how many compressed."""
+        return np.sum([(each.clipped, each.compressed) for _, each in self.groups], axis=0)
 
 
-def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[NDArray[Any], int]:
-    """Return a tile of the result, and how many of its pixels were clipped."""
+def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[NDArray[Any], Any]:
+    """Return a tile of the result, and its `RestoredTile.beyond_range`."""
     try:
         restored = restore(plan, source, tile, surveyed)
-        return tone(plan, restored, plan.recipe.options), restored.clipped
+        return tone(plan, restored, plan.recipe.options), restored.beyond_range
     except torch.OutOfMemoryError:
         if (split := halves(plan.layout, tile, plan.needs.alignment)) is None:
             raise
@@ -144,5 +145,6 @@ def _groups(plan: Plan, tile: Index) -> Iterator[tuple[slice, Group[Any]]]:
 def _converted_alpha(plan: Plan, alpha: NDArray[Any]) -> NDArray[Any]:
     if alpha.dtype == plan.dtype or plan.recipe.options.preserve_range:
         return ranges.cast(alpha, plan.dtype)
-    opaque = ranges.photo_white(alpha.dtype, lambda: plan.recipe.ranges[0][1])
+    nominal = plan.recipe.ranges[0][1] if plan.method.white_from_dtype else 1
+    opaque = ranges.photo_white(alpha.dtype, lambda: nominal)
     return ranges.cast(alpha * np.float64(ranges.dtype_white(plan.dtype) / opaque), plan.dtype)

@@ -24,10 +24,15 @@ def sentence(recipe: "Recipe") -> str:
         steps.append(f"{verb} the range{'s' * (len(spans) > 1)} {limits}")
     steps += [tones] if tones else []
     done = " and ".join(filter(None, [", ".join(steps[:-1]), *steps[-1:]])) or "left unchanged"
+    if steps and (exceptions := parameters.exceptions_in_words(recipe.curves)):
+        done += f" (except {exceptions})"
+    beyond = f" and compressed {recipe.compressed:.2%} that lay beyond the range" * bool(
+        recipe.compressed
+    )
     return (
         f"For display, images were {done}, using lowlight-ext {recipe.version} "
         f"({recipe.architecture} model, weights {recipe.model_hash[:12]}), which clipped "
-        f"{recipe.clipped:.2%} of the pixels analysed."
+        f"{recipe.clipped:.2%} of the pixels analysed{beyond}."
     )
 
 

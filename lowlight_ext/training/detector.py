@@ -73,7 +73,7 @@ def _stripes_and_defects(rng: np.random.Generator, shape: torch.Size, deviation:
     depth, height, width = shape
     faults = torch.zeros(shape)
     for across in ((height, 1), (1, width)):
-        if rng.random() < 0.1:
+        if rng.random() < 0.07:
             lines = normal(rng, (depth if rng.random() < 0.5 else 1, *across))
             lines = lines**3 / 3 if rng.random() < 0.3 else lines
             faults += log_uniform(rng, 0.08, 1.2) * lines

@@ -21,7 +21,7 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 _BATCHES = [(12, 64), (12, 64), (6, 96)]
 _REAL, _BLANK = 0.45, 0.12  # Shares of the examples.
 # Added noise is at least this many times an image's own, which the network would learn to keep.
-_NOISE_OVER_GRAIN = 3.5
+_NOISE_OVER_GRAIN = 3
 # Errors on spots count this much more. More keeps their height better, and makes more of noise.
 _SPOT_WEIGHT = 2.0
 
@@ -29,9 +29,9 @@ _SPOT_WEIGHT = 2.0
 def _photons(rng: np.random.Generator, scene: Tensor, grain: float) -> float:
     """Choose how many photons a value of 1 gives."""
     kind = rng.random()
-    limits = (0.1, 2) if kind < 0.07 else (2, 500) if kind < 0.92 else (500, 20_000)
+    limits = (0.1, 3) if kind < 0.08 else (3, 600) if kind < 0.92 else (600, 20_000)
     most = (float(scene.mean()) + 0.01) / (_NOISE_OVER_GRAIN * grain + 1e-6) ** 2
-    return log_uniform(rng, min(limits[0], most / 4), min(limits[1], most))
+    return log_uniform(rng, min(limits[0], most / 3), min(limits[1], most))
 
 
 def _spots(rng: np.random.Generator, light: Tensor, detector: Detector) -> tuple[Tensor, Tensor]:
@@ -62,9 +62,10 @@ def _example(
     else:
         draw = partial(pools[real].example, step, rng)
         scene, grain = scenes.scene(rng, draw, depth, side, real=real)
+    scene = scene + log_uniform(rng, 0.003, 0.5) * (rng.random() < 0.45)
     photons = _photons(rng, scene, grain)
     detector = Detector.drawn(rng, photons)
-    light = photons * (scene + log_uniform(rng, 0.003, 0.5) * (rng.random() < 0.5))
+    light = photons * scene
     if rng.random() < (0.6 if blank else 0.25):
         added, shapes = _spots(rng, light, detector)
         light, weights = light + added, weights + _SPOT_WEIGHT * (4 * shapes).clamp_max(1)
@@ -109,7 +110,7 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         # On a log scale easy and hard patches count alike, down to a floor.
         return {"log_error": torch.log1p(error / 0.02).mean()}
 
-    return [Stage("denoiser", model, loss, 60_000, one_cycle(2e-3), orthogonal=True)]
+    return [Stage("denoiser", model, loss, 52_000, one_cycle(1.3e-3), orthogonal=True)]
 
 
 def preview() -> NDArray[np.float32]:

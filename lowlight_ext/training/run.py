@@ -76,7 +76,7 @@ def train(
         The budget of all stages together. With both, the first to run out counts.
     seed : int
     init : name or path
-        Weights to fine-tune, at a lower learning rate.
+        Weights to fine-tune, at a lower learning rate unless options add layers to them.
     schedule : "cpu" or "paper"
         The papers' schedules take days on a GPU.
     device : str
@@ -103,12 +103,17 @@ def train(
         raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
     setting = Setting(low, high, seed, choose_device(device), paper=schedule == "paper")
     network = _initial_model(model, init, architecture, setting).to(setting.device)
+    fine_tuning = init is not None and load_network(init).config == network.config
+    resumed = resume_from.exists() and not overwrite
+    if resumed and (saved_network := load_network(resume_from)).architecture == model:
+        # An earlier release may have built another network for the same command.
+        network = saved_network.to(setting.device)
     stages = _STAGES[model](network, setting)
     held_out: list[Stage | None] = [None] * len(stages)
     if val_low is not None or val_high is not None:
         validation = replace(setting, low=val_low, high=val_high, seed=seed + 1)
         held_out = [*_STAGES[model](network, validation)]
-    if init is not None:
+    if fine_tuning:
         stages = [stage.slowed(_FINE_TUNING_RATE) for stage in stages]
     if mixed_precision is None:
         on_gpu = setting.device.type == "cuda"
@@ -121,7 +126,6 @@ def train(
         "data_digest": fingerprint(low, high, val_low, val_high),
         "command": _command(model, given, options | architecture, mixed_precision),
     }
-    resumed = resume_from.exists() and not overwrite
     state = checkpoint.restore(resume_from, network, notes) if resumed else State()
     checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
 

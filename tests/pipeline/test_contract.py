@@ -34,6 +34,7 @@ def any_image(draw):
     return image, draw(st.sampled_from(axes))
 
 
+@pytest.mark.filterwarnings("ignore:the recipe clips")
 @settings(max_examples=200)
 @given(any_image(), st.sampled_from(MODELS), st.sampled_from([0, 0.5, 1, 3]), st.booleans())
 def test_any_array_gives_a_result_of_its_shape(case, model, strength, preserve_range):
@@ -131,6 +132,7 @@ def test_the_same_picture_in_any_dtype(model, dimming):
         assert largest_difference(enhance(image, model=model, dtype=float), expected) < 0.6 / 255
 
 
+@pytest.mark.filterwarnings("ignore:the recipe clips")
 def test_explicit_ranges():
     stack = np.stack([micrograph(), micrograph(seed=1) + 1000])
     linear = {"strength": 0, "denoise": False, "dtype": float, "channel_axis": 0}

@@ -71,7 +71,7 @@ def test_bleaching_stays_visible():
 
 
 @pytest.mark.parametrize("kind", ["read noise", "shot noise", "lone photons", "correlated"])
-def test_a_blank_field_stays_dark_and_gains_no_spots(rng, kind):
+def test_a_blank_field_stays_dark_and_gains_no_structure(rng, kind):
     shape = (256, 256)
     field = {
         "read noise": rng.normal(100, 3, shape),
@@ -81,9 +81,9 @@ def test_a_blank_field_stays_dark_and_gains_no_spots(rng, kind):
     }[kind]
     result, denoised = enhance(field), enhance(field, **PURE_DENOISER)
     assert result.mean() < 0.08
-    assert result.max() < 0.3
+    assert np.percentile(result, 99.95) < 0.2
     assert denoised.std() < 0.15 * field.std()
-    assert denoised.max() - field.mean() < 1.5 * field.std()
+    assert np.mean(denoised - field.mean() > 0.75 * field.std()) < 3e-4
 
 
 def test_twenty_dim_spots_are_all_kept_and_none_burnt(rng):

@@ -1,62 +1,131 @@
-"""A blind denoiser for one channel, followed by one monotone curve."""
+"""A denoiser for one channel that draws on neighbouring planes, then one monotone curve."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext import ops
+from lowlight_ext.image import ranges
+from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods.base import Method, denoised_by
-from lowlight_ext.methods.fluorescence.analysis import Curve, FluorescenceAnalyser
+from lowlight_ext.methods.fluorescence import padding
+from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
+from lowlight_ext.methods.fluorescence.defects import Noise
+from lowlight_ext.methods.fluorescence.denoiser import denoise
+from lowlight_ext.methods.fluorescence.parameters import Channel
 from lowlight_ext.methods.messages import Analyser, Experiment, Group, Needs, Restored, Window
-from lowlight_ext.networks.fluorescence import Fluorescence, median_of_neighbours
+from lowlight_ext.networks import Fluorescence
 
-_OUTLIER = 4  # Times white, and times the pixel's neighbours.
+_TAIL = 0.6  # The power with which the shoulder nears white. A lower one keeps more contrast.
+# Up to this many counts above the background, plain rounding could lose a twentieth of the light.
+_FEW_COUNTS = 10
 
 
 class Layers(NamedTuple):
     noisy: Tensor
     denoised: Tensor
+    corner: tuple[int, int] = (0, 0)
+    plane_numbers: NDArray[np.intp] = np.zeros(1, np.intp)
 
 
-class FluorescenceMethod(Method[Fluorescence, Curve, Layers]):
+class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
     name = Fluorescence.architecture
-    parameters = Curve
+    parameters = Channel
+    most_cells = 4096
 
     def needs(self, *, stacked: bool) -> Needs:
-        return Needs(self.network.halo, self.network.alignment)
+        network = self.network
+        if stacked and network.neighbours:
+            return Needs(network.halo_in_stacks, network.alignment, network.neighbours)
+        return Needs(network.halo, network.alignment)
 
     def analyser(self, experiment: Experiment) -> Analyser:
-        return FluorescenceAnalyser(experiment, lambda x: self.network(x.to(self.device)))
+        return FluorescenceAnalyser(experiment)
 
-    def restore(self, window: Window, group: Group[Curve]) -> Restored[Layers]:
-        restored = super().restore(window, group)
-        if restored.layers is None:
-            return restored
-        clipped = self.count_clipped(restored.layers.denoised, restored.missing, group)
-        return replace(restored, clipped=clipped)
+    def restore(self, window: Window, group: Group[Channel]) -> Restored[Layers]:
+        original, pixels, channel = window.tile(window.pixels), window.pixels, group.parameters
+        missing, rim = ranges.gaps(original), None
+        if channel.no_data is not None and (empty := pixels == channel.no_data).any():
+            floor = (channel.background or 0) - 5 * group.noise
+            pixels = ranges.unmasked(
+                np.ma.array(pixels, mask=padding.with_rim(empty, pixels < floor))
+            )
+            if channel.no_data == 0:
+                empty &= padding.beside(empty)  # A lone zero is a dead pixel.
+            rim = np.isnan(window.tile(pixels)) & (original != channel.no_data) & (original < floor)
+            missing = window.tile(empty) if missing is None else missing | window.tile(empty)
+        filled = ranges.fill_gaps(pixels, mirrored=channel.span is not None)
+        layers = self.infer(self.load(filled, group), window, group)
+        clipped = self.count_clipped(layers.denoised, missing, group)
+        compressed = 0
+        if channel.shoulder and group.options.strength and layers.denoised.amax() > 1:
+            beyond = (layers.denoised > self.unclipped(group)[1]).cpu().numpy()
+            compressed = int(np.count_nonzero(beyond if missing is None else beyond & ~missing))
+        if rim is not None:
+            as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
+            layers = layers._replace(noisy=as_read, denoised=as_read.where(kept, layers.denoised))
+        return Restored(original, layers, clipped - compressed, missing, compressed)
 
-    def infer(self, values: Tensor, window: Window, group: Group[Curve]) -> Layers:
-        noisy = window.tile(values)
-        if not group.options.denoise:
-            return Layers(noisy, noisy)
-        lowest, highest = values.aminmax()
-        if max(-lowest, highest) <= _OUTLIER:
-            return Layers(noisy, window.tile(self.network(values)))
-        # The network would smear a little of a hot or dead pixel, which is much, over its
-        # surroundings. So those go round it.
-        median = median_of_neighbours(values)
-        outliers = values.abs() > _OUTLIER * median.abs().clamp_min(1)
-        denoised = self.network(torch.where(outliers, median, values))
-        return Layers(noisy, window.tile(torch.where(outliers, values, denoised)))
+    def infer(self, values: Tensor, window: Window, group: Group[Channel]) -> Layers:
+        channel, noisy = group.parameters, window.tile(values)
+        if not group.options.denoise or channel.constant:
+            denoised = noisy
+        elif channel.background is None or channel.span is None:
+            denoised = denoise(self.network, values, window, None)
+        else:
+            # The network sees the channel's own scale, whatever range was asked for.
+            (black, white), span = group.ranges[0], channel.span
+            scale, shift = span / (white - black), (channel.background - black) / (white - black)
+            noise = Noise(group.noise / span, channel.gain / span, channel.quantum / span)
+            denoised = denoise(self.network, (values - shift).div_(scale), window, noise)
+            denoised = (denoised * scale).add_(shift)
+        rows, columns = (
+            start + span.start for start, span in zip(window.corner, window.core, strict=True)
+        )
+        return Layers(noisy, denoised, (rows, columns), window.plane_numbers)
 
-    def apply_curve(self, layers: Layers, group: Group[Curve]) -> Tensor:
-        strength, pixels = group.options.strength, denoised_by(group.options.denoise, *layers)
+    def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
+        channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
+        pixels = denoised_by(amount, layers.noisy, layers.denoised)
         if strength == 0:
             return pixels
         # The toe keeps the slope at black finite, and with it what is left of the noise.
-        exponent, toe = group.parameters.exponent**strength, group.parameters.toe
+        exponent, toe = channel.exponent_at(strength), channel.toe_at(amount)
         ends = pixels.new_tensor([[[[0, 1]]]])
         black, white = ops.power_map(ends, exponent, eps=toe).flatten()
-        return ops.power_map(pixels, exponent, eps=toe).sub_(black).div_(white - black)
+        toned = ops.power_map(pixels, exponent, eps=toe).sub_(black).div_(white - black)
+        if channel.shoulder:
+            high = torch.nonzero(toned > 1 - channel.shoulder, as_tuple=True)
+            # Beyond white the curve ignores further strength, which would flatten and so darken it.
+            beyond = pixels[high].clamp_min(1) ** channel.exponent_at(min(strength, 1))
+            lifted = toned[high].clamp_max(1) * beyond
+            rolled = _rolled_off(lifted, channel.shoulder)
+            toned[high] = lifted.clamp_max(1).lerp(rolled, min(4 * strength, 1))
+        return toned
+
+    def in_units(
+        self, restored: Restored[Layers], group: Group[Channel], dtype: np.dtype[Any]
+    ) -> NDArray[Any]:
+        values, background = super().in_units(restored, group, dtype), group.parameters.background
+        counted = background is not None and (group.noise or group.parameters.quantum)
+        if (
+            counted
+            and group.noise < _FEW_COUNTS / 2
+            and group.options.keeps_tones
+            and dtype.kind != "f"
+        ):
+            assert restored.layers is not None
+            dither = ranges.dither(
+                values.shape, restored.layers.plane_numbers, restored.layers.corner
+            )
+            values += dither * (values < (background or 0) + _FEW_COUNTS)
+        return values
+
+
+def _rolled_off(values: Tensor, shoulder: float) -> Tensor:
+    """Leave 1 - `shoulder` with a slope of 1, and never quite reach 1."""
+    excess = (values - (1 - shoulder)) / (shoulder * _TAIL)
+    return 1 - shoulder * (1 + excess) ** -_TAIL

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.ranges import Range, widened
-from lowlight_ext.methods.fluorescence.levels import Levels
+from lowlight_ext.methods.fluorescence.levels import Levels, quantile
 
 _LEAST_SPAN = 8  # In noise deviations, so that a blank field stays dark.
 _BACKGROUND = 0.13  # The most that the top of the darkest fifth may reach.
@@ -13,36 +13,41 @@ _STRUCTURE = 0.42  # What structure should reach on average.
 _BRIGHT = 0.65
 _FLATTEST = 0.4  # A lower exponent washes structure out.
 _DARK_MEDIAN = 0.3  # With a median above this, an image has no dark background.
+_DEEP = 0.08  # Of the range: how far objects lie below a background that is not dark.
+_MOST_CLIPPED = 0.004
 _EXPONENTS = np.linspace(1, 0.25, 151)
 _QUANTILES = np.linspace(0.005, 0.995, 100)
 
-LINEAR = {"exponent": 1.0, "toe": 0.01}
+LINEAR = 1.0, 0.01
 
 
 def choose_range(levels: Levels) -> Range:
     # Dead pixels drag means down, but not the stretch.
     dragged = min(np.searchsorted(levels.means, levels.stretch[0]), len(levels.means) // 50)
-    darkest = _quantile(levels.means[dragged:], 0.001)
+    darkest = quantile(levels.means[dragged:], 0.001)
     # The darkest means are the background less the noise that they still hold, a quarter of it.
     background = darkest + 2.5 * levels.noise / 4
-    black = min(background, _quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
-    white = max(levels.brightest, black + _LEAST_SPAN * levels.noise)
+    black = min(background, quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
+    white = max(levels.brightest, black + _LEAST_SPAN * levels.noise, black + levels.quantum / 2)
     if not _has_dark_background(levels, (darkest, white)):
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.
-    uneven = (_quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
-    return widened(max(black, uneven), white)
+    uneven = (quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
+    unclipped = quantile(levels.means[dragged:], _MOST_CLIPPED) + 2.5 * levels.noise
+    return widened(max(black, min(uneven, unclipped + (white - uneven) / 300)), white)
 
 
-def choose_curve(levels: Levels, limits: Range, *, denoise: bool) -> dict[str, float]:
-    """Choose the exponent. In order of priority, the darkest fifth stays dark, structure is
-    about as bright as in a linear stretch, and dim structure is lifted while haze allows.
+def choose_curve(levels: Levels, limits: Range) -> tuple[float, float]:
+    """Choose the exponent and the toe.
+
+    In order of priority, the darkest fifth stays dark, structure is about as bright as in a
+    linear stretch, and dim structure is lifted while haze allows.
     """
     black, span = limits[0], limits[1] - limits[0]
     structure = _structure(levels)
     if not len(structure) or not _has_dark_background(levels, limits):
         return LINEAR
-    toe = float(np.clip(levels.noise / span * (1 if denoise else 3), 0.004, 0.2))
+    toe = float(np.clip(levels.noise / span, 0.004, 0.2))
 
     def reaching(goal: float, values: NDArray[np.float64]) -> float:
         """Return the exponent at which `values` average `goal`."""
@@ -57,10 +62,10 @@ def choose_curve(levels: Levels, limits: Range, *, denoise: bool) -> dict[str, f
         # Sparse spots are burnt in that stretch, which is nothing to match.
         return reaching(min(share * stretched, _BRIGHT), values)
 
-    haze, fifth = np.array([[_haze(levels, structure)], [_quantile(levels.means, 0.2)]])
+    haze, fifth = np.array([[_haze(levels, structure)], [quantile(levels.means, 0.2)]])
     lifted = max(reaching(_STRUCTURE, structure), reaching(_HAZE, haze), _FLATTEST)
     as_stretched = min(matching(1.03, structure), matching(0.92, structure[-20:]))
-    return {"exponent": max(min(lifted, as_stretched), reaching(_BACKGROUND, fifth)), "toe": toe}
+    return max(min(lifted, as_stretched), reaching(_BACKGROUND, fifth)), toe
 
 
 def _haze(levels: Levels, structure: NDArray[np.float64]) -> float:
@@ -68,13 +73,13 @@ def _haze(levels: Levels, structure: NDArray[np.float64]) -> float:
     return float(levels.means[np.searchsorted(levels.means, structure[0]) // 2])
 
 
-def _quantile(ordered: NDArray[np.float64], share: float) -> float:
-    return float(ordered[int(share * (len(ordered) - 1))])
-
-
 def _has_dark_background(levels: Levels, limits: Range) -> bool:
     black, white = limits
-    return _quantile(levels.means, 0.5) - black < _DARK_MEDIAN * (white - black)
+    darkest, low, median = (quantile(levels.means, share) for share in (0.005, 0.2, 0.5))
+    # In phase contrast, halos can be so bright that the ground seems dark. But cells lie below it.
+    dip = min(low - darkest, low - levels.stretch[0] - 3 * levels.noise)
+    dark_objects = dip > max(4 * (median - low), 2 * levels.noise, _DEEP * (white - black))
+    return median - black < _DARK_MEDIAN * (white - black) and not dark_objects
 
 
 def _structure(levels: Levels) -> NDArray[np.float64]:
@@ -82,10 +87,10 @@ def _structure(levels: Levels) -> NDArray[np.float64]:
     means = levels.means[: np.searchsorted(levels.means, levels.brightest, side="right")]
     if not len(means):
         return means
-    background = _quantile(means, 0.2)
+    background = quantile(means, 0.2)
     clear = means[np.searchsorted(means, background + 2 * levels.noise, side="right") :]
     if not len(clear):
         return clear
-    glow = background + 0.1 * (_quantile(clear, 0.98) - background)
+    glow = background + 0.1 * (quantile(clear, 0.98) - background)
     clear = clear[np.searchsorted(clear, glow) :]
     return clear[(_QUANTILES * len(clear)).astype(int)]

@@ -1,0 +1,83 @@
+"""Finds hot and dead pixels: single ones and pairs, sharper than any optics could draw them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# In deviations of the noise. The network deals with weaker ones, and knows them better from spots.
+_SIGNIFICANT = 12
+_LEAST_QUANTA = 8
+# A point's nearest pixels get 14% of its height even if its σ is only half a pixel.
+_SPILL = 0.06
+_SHARPEST = 4  # A spot of σ 0.6 is this many times as high as its nearest pixels.
+_SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
+_RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A detector's noise, for values that are counted from the background."""
+
+    deviation: float
+    gain: float
+    """By how much the variance grows with the value."""
+    quantum: float
+    """The height of a lone photon, if most pixels have none."""
+
+    def variance(self, values: Tensor) -> Tensor:
+        return values.relu().mul_(self.gain).add_(self.deviation**2)
+
+
+def squares_around(planes: Tensor, places: tuple[Tensor, ...]) -> Tensor:
+    """Return the 5×5 pixels round some places in N×H×W planes, as rows of 25, mirrored at edges."""
+
+    def mirrored(centres: Tensor, size: int) -> Tensor:
+        period = max(2 * size - 2, 1)
+        positions = (centres[:, None] + torch.arange(-2, 3, device=planes.device)) % period
+        return positions.minimum(period - positions) % size
+
+    rows, columns = map(mirrored, places[1:], planes.shape[1:])
+    return planes[places[0][:, None, None], rows[:, :, None], columns[:, None]].flatten(1)
+
+
+def plausible_peaks(squares: Tensor) -> Tensor:
+    """Lower the middle of each row of `squares_around` to what a sharp spot would have."""
+    second = squares[:, _SIDES].topk(2, dim=1).values[:, 1]
+    ring = squares[:, _RING].median(dim=1).values.minimum(second)
+    return squares[:, 12].minimum(ring + _SHARPEST * (second - ring))
+
+
+def _is_hot(squares: Tensor, deviation: Tensor, quantum: float) -> Tensor:
+    """Say for each row of `squares_around` whether its middle pixel is hot."""
+    # The brightest neighbour may be the other half of a pair.
+    second = squares[:, _SIDES + _CORNERS].topk(2, dim=1).values[:, 1]
+    sides, ring = squares[:, _SIDES], squares[:, _RING].median(dim=1).values
+    spill = sides.topk(3, dim=1, largest=False).values.mean(dim=1) - ring
+    clear = squares[:, 12] - second > _SIGNIFICANT * deviation + _LEAST_QUANTA * quantum
+    return clear & (spill < _SPILL * (squares[:, 12] - ring) + deviation)
+
+
+def without_defects(planes: Tensor, noise: Noise) -> Tensor:
+    """Return N×H×W planes in which hot and dead pixels have the median of their neighbours."""
+    if not noise.deviation or min(planes.shape[1:]) < 3:
+        return planes
+    # A few planes at a time stay in the cache.
+    parts = planes.split(max(2**18 // planes[0].numel(), 1))
+    places = torch.nonzero(torch.cat([_standing_out(part, noise) for part in parts]), as_tuple=True)
+    if not len(places[0]):
+        return planes
+    squares = squares_around(planes, places)
+    level = squares[:, _SIDES + _CORNERS].median(dim=1).values
+    sign, deviation = (squares[:, 12] - level).sign(), noise.variance(level).sqrt()
+    faulty = _is_hot(squares * sign[:, None], deviation, noise.quantum)
+    return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
+
+
+def _standing_out(planes: Tensor, noise: Noise) -> Tensor:
+    padded = F.pad(planes, (1, 1, 1, 1), mode="reflect")
+    beside = (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2])
+    beside = beside.add_(padded[:, 1:-1, 2:]).mul_(0.25)
+    limit = noise.variance(beside).mul_((0.7 * _SIGNIFICANT) ** 2)
+    return beside.sub_(planes).square_() > limit

@@ -1,0 +1,62 @@
+"""What a recipe keeps of a fluorescence channel. docs/formats.md describes the fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lowlight_ext.methods.parameters import Parameters, bounded
+from lowlight_ext.options import Options
+
+_FLATTEST = 0.002  # From here on a power curve is a logarithm, and only loses precision.
+_NOISY_TOE = 3  # Times as wide, for noise that has not been removed.
+
+
+@dataclass(frozen=True)
+class Channel(Parameters):
+    exponent: float = bounded(0.01, 10)
+    toe: float = bounded(1e-7, 1)
+    shoulder: float = bounded(0, 0.5, default=0.0)
+    background: float | None = bounded(default=None)
+    span: float | None = bounded(1e-300, default=None)
+    gain: float = bounded(0, default=0.0)
+    quantum: float = bounded(0, default=0.0)
+    no_data: float | None = bounded(default=None)
+    no_data_share: float = bounded(0, 1, default=0.0)
+    constant: float = bounded(0, 1, default=0.0)
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
+        if version == 1 and not options.denoise and isinstance(stored.get("toe"), float):
+            stored["toe"] /= _NOISY_TOE
+        return stored
+
+    def exponent_at(self, strength: float) -> float:
+        return max(self.exponent**strength, _FLATTEST)
+
+    def toe_at(self, denoise: float) -> float:
+        return self.toe * (_NOISY_TOE - (_NOISY_TOE - 1) * denoise)
+
+    def denoises(self) -> bool:
+        return not self.constant
+
+    @classmethod
+    def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:
+        measured = any(each.span is not None for each in groups)
+        return ["cleared of any hot or dead pixels"] * measured
+
+    @classmethod
+    def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:
+        shoulder = max(each.shoulder for each in groups)
+        rolled = f"above {1 - shoulder:.0%} of white"
+        if all(each.exponent == 1 for each in groups):
+            return f"compressed non-linearly {rolled}" if shoulder else None
+        exponents = ", ".join(f"{each.exponent_at(options.strength):.2f}" for each in groups)
+        details = f"gamma {exponents}, linear near black" + f", compressed {rolled}" * bool(
+            shoulder
+        )
+        return f"brightened non-linearly by a power curve ({details})"
+
+    @classmethod
+    def exceptions_in_words(cls, groups: Sequence[Self]) -> str | None:
+        values = dict.fromkeys(f"{each.no_data:g}" for each in groups if each.no_data_share)
+        return f"areas of value {' or '.join(values)}, taken as empty" if values else None
