@@ -70,7 +70,7 @@ gpu-check:
 	touch $@
 
 # The tests and mypy need the readers of the extra `formats`.
-.venv/dev: .venv/built
+.venv/dev: .venv/tools
 	$(BIN)/python tests/requirements.py formats > .venv/formats.txt
 	$(BIN)/pip install --quiet --group dev -r .venv/formats.txt
 	touch $@

@@ -118,3 +118,35 @@ def write_picture(path, pixels):
         path.write_bytes(imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="jp2"))
     else:
         Image.fromarray(pixels).save(path)
+
+
+def write_lif(path, images):
+    """Write a project. Each image is a name, pixels, and their axes, of which S is blue first."""
+    elements, blocks = [], b""
+    for number, (name, pixels, axes) in enumerate(images):
+        sizes = dict(zip(axes, zip(pixels.shape, pixels.strides, strict=True), strict=True))
+        count, stride = sizes.get("C") or sizes.get("S") or (1, 0)
+        channels = [
+            f'<ChannelDescription DataType="0" ChannelTag="{3 - c if "S" in axes else 0}" Unit="" '
+            f'Resolution="{8 * pixels.itemsize}" NameOfMeasuredQuantity="" Min="0" Max="1" '
+            f'BitInc="0" LUTName="{["Blue", "Green", "Red"][c]}" IsLUTInverted="0" '
+            f'BytesInc="{c * stride}"/>'
+            for c in range(count)
+        ]
+        dimensions = [
+            f'<DimensionDescription DimID="{" XYZT     M".index(axis)}" NumberOfElements="{size}" '
+            f'Origin="0" Length="{(size - 1) * 5e-7}" Unit="m" BytesInc="{step}" BitInc="0"/>'
+            for axis, (size, step) in sizes.items()
+            if axis not in "CS"
+        ]
+        elements.append(
+            f'<Element Name="{name}"><Data><Image><ImageDescription><Channels>{"".join(channels)}'
+            f"</Channels><Dimensions>{''.join(dimensions)}</Dimensions></ImageDescription></Image>"
+            f'</Data><Memory Size="{pixels.nbytes}" MemoryBlockID="M{number}"/></Element>'
+        )
+        blocks += struct.pack("<IIBQBI", 0x70, 18, 0x2A, pixels.nbytes, 0x2A, 2)
+        blocks += f"M{number}".encode("utf-16-le") + pixels.tobytes()
+    xml = '<LMSDataContainerHeader Version="2"><Element Name="project"><Children>'
+    xml += f"{''.join(elements)}</Children></Element></LMSDataContainerHeader>"
+    head = struct.pack("<IIBI", 0x70, 5 + 2 * len(xml), 0x2A, len(xml))
+    path.write_bytes(head + xml.encode("utf-16-le") + blocks)

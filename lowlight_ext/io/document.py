@@ -65,6 +65,8 @@ class Series:
 
     def __post_init__(self) -> None:
         shape = self.pixels.shape
+        if len(self.axes) != len(shape):
+            raise ValueError(f"its axes '{self.axes}' do not fit its shape {shape}")
         if math.prod(shape) > MOST_VALUES:
             raise ValueError(f"its shape {shape} is past the limit of {MOST_VALUES:,} values")
         if self.chunks and math.prod(self.chunks) * self.pixels.dtype.itemsize > LARGEST_CHUNK:

@@ -68,8 +68,9 @@ def _images_only(document: Document) -> Document:
         scans = [_described(each) for each in document.series if each.lacks_planes]
         document = replace(document, series=images, left_out=(*document.left_out, *scans))
     for each in images:
-        if not each.lacks_planes:
-            check_image(each.pixels)
+        if len(each.axes) < 2:
+            raise ValueError(_described(each))
+        check_image(each.pixels)
     return document
 
 

@@ -54,6 +54,16 @@ def steps(unit: str | None, **sizes: float | None) -> dict[str, Step]:
     return {axis: Step(size, unit) for axis, size in found.items() if 1e-12 < size < math.inf}
 
 
+def sensible(found: dict[str, Step]) -> dict[str, Step]:
+    """Leave out steps that no OME format accepts, such as seconds along Z."""
+    return {
+        axis: step
+        for axis, step in found.items()
+        if 0 < abs(step.size) < math.inf
+        and step.unit in (None, *(TIMES if axis == "T" else LENGTHS))
+    }
+
+
 def name(unit: str) -> str:
     return (LENGTHS | TIMES)[unit][0]
 

@@ -45,6 +45,7 @@ class _CheckedStore(LocalStore):
 def checked_pixels(folder: Path, array: zarr.Array[Any]) -> OnDemand:
     """`folder` is where `array` lies."""
     store = _CheckedStore(folder, read_only=True)
+    # Only the metadata object, which zarr does not document, has shards' layout and chunks' keys.
     described: Any = array.metadata.to_dict()
     if array.shards:
         if described["codecs"][0]["configuration"]["index_location"] == "start":

@@ -123,7 +123,7 @@ def _write_new(path: Path, group: zarr.Group, output: Output) -> None:
     series = _named_axes(output.series)
     order = stored_order(series)
     letters = [series.axes[axis] for axis in order]
-    steps = [series.steps.get(letter, Step(1.0)) for letter in letters]
+    steps = [units.sensible(series.steps).get(letter, Step(1.0)) for letter in letters]
     axes = [
         {"name": letter.replace("S", "C").lower(), "type": _TYPES[letter]}
         | ({"unit": units.name(step.unit)} if step.unit else {})

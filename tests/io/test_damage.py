@@ -35,6 +35,8 @@ def test_every_reader_survives_damage_to_generated_files(tmp_path):
     tifffile.imwrite(tmp_path / "tiled.ome.tif", STACK, compression="lzw", tile=(16, 16), **grey)
     tifffile.imwrite(tmp_path / "imagej.tif", STACK, imagej=True)
     files.write_stk(tmp_path / "a.stk", STACK[:, 0])
+    files.write_lif(tmp_path / "a.lif", [("stack", STACK, "ZCYX")])
+    files.write_fits(tmp_path / "a.fits", STACK[0])
     files.write_czi(tmp_path / "a.czi", STACK)
     files.write_deltavision(tmp_path / "a.dv", STACK[None])
     files.write_imaris(tmp_path / "a.ims", STACK.swapaxes(0, 1))
@@ -90,6 +92,15 @@ def test_pages_that_form_a_long_loop_are_refused(tmp_path):
     (tmp_path / "a.tif").write_bytes(content)
     with pytest.raises(ValueError, match="loop"):
         files.copied(tmp_path / "a.tif")
+
+
+def test_a_czi_entry_with_too_many_axes_is_refused_before_libczi_reads_it(tmp_path):
+    files.write_czi(tmp_path / "a.czi", STACK)
+    content = bytearray((tmp_path / "a.czi").read_bytes())
+    content[content.index(b"DV", content.index(b"ZISRAWDIRECTORY")) + 28] = 42
+    (tmp_path / "a.czi").write_bytes(content)
+    with pytest.raises(ValueError, match="damaged, at byte"):
+        files.copied(tmp_path / "a.czi")
 
 
 def test_a_set_that_lacks_a_file_is_refused(data, tmp_path):

@@ -17,6 +17,7 @@ from files import (
     write_deltavision,
     write_fits,
     write_imaris,
+    write_lif,
     write_stk,
 )
 from PIL import Image, ImageSequence
@@ -152,6 +153,39 @@ def test_a_czi_line_scan_says_so(tmp_path):
             file.write(line[None], plane={"T": time})
     with pytest.raises(ValueError, match="as in a line scan"):
         copied(tmp_path / "a.czi")
+
+
+def test_a_lif_project_gives_tiles_and_colour_and_names_its_line_scan(tmp_path):
+    tiles, frames = np.stack([STACK, STACK + 1]), np.stack([well_lit(24, 40)] * 2)
+    blue_first = np.ascontiguousarray(frames[..., ::-1])
+    images = [("scan", tiles, "MZCYX"), ("line", STACK[0, 0], "TX"), ("camera", blue_first, "TYXS")]
+    write_lif(tmp_path / "a.lif", images)
+    with pytest.warns(UserWarning, match="line has the axes TX"):
+        output = copied(tmp_path / "a.lif")
+    for result, expected in zip(every_series(output), [*tiles, frames], strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
+    described = valid_ome(output).images
+    assert [image.name for image in described] == ["scan M1", "scan M2", "camera"]
+    assert described[0].pixels.physical_size_z == 0.5
+    assert described[0].pixels.channels[1].color.as_rgb_tuple() == (0, 255, 0)
+
+
+@pytest.mark.parametrize("stop", [20, 7])
+def test_micro_managers_files_of_one_run_are_joined_as_far_as_it_went(data, tmp_path, stop):
+    source = data / "formats/micromanager_two_positions_MMStack.ome.tif"
+    (index_at,) = struct.unpack_from("<I", source.read_bytes(), 12)
+    index = raw(source, "<u4", (stop, 5), index_at + 8)
+    for position in (0, 1):
+        content, own = bytearray(source.read_bytes()), index[index[:, 3] == position]
+        content[index_at + 4 : index_at + 8 + own.nbytes] = (
+            struct.pack("<I", len(own)) + own.tobytes()
+        )
+        name = f"181003_multi_pos_time_course_1_MMStack_Pos{position}.ome.tif"
+        (tmp_path / name).write_bytes(content)
+    (output,) = enhance_file(tmp_path, tmp_path / "out", **NEUTRAL)
+    assert len(valid_ome(output).images) == 2
+    for position, result in enumerate(every_series(output)):
+        assert np.array_equal(result, by_pillow(source)[position:stop:2])
 
 
 @pytest.mark.parametrize("order", "<>")

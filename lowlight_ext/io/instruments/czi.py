@@ -14,6 +14,7 @@ from pylibCZIrw import czi
 from lowlight_ext.image.axes import Index
 from lowlight_ext.io import pyramid, units
 from lowlight_ext.io.document import Colour, Document, Series
+from lowlight_ext.io.instruments import czi_structure
 from lowlight_ext.io.scenes import split
 from lowlight_ext.io.views import stacked, too_small
 
@@ -33,6 +34,7 @@ class _Tile(NamedTuple):
 
 
 def read(path: Path, resources: ExitStack) -> Document:
+    czi_structure.check(path)
     file = resources.enter_context(czi.open_czi(str(path)))
     metadata = ET.fromstring(file.raw_metadata)
     scenes: dict[tuple[int, str], list[_Tile]] = defaultdict(list)

@@ -1,8 +1,9 @@
 """Reads FITS: a series for each image extension, with its header as the description."""
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from astropy.io import fits
 
@@ -10,7 +11,7 @@ from lowlight_ext.image.axes import Index
 from lowlight_ext.io.document import Document, Series
 from lowlight_ext.io.quiet import quietly
 from lowlight_ext.io.scenes import split
-from lowlight_ext.io.views import OnDemand, too_small
+from lowlight_ext.io.views import OnDemand
 
 _EXTENSION = b"XTENSION"
 
@@ -19,20 +20,24 @@ def read(path: Path, resources: ExitStack) -> Document:
     handle = resources.enter_context(path.open("rb"))
     with quietly():
         parts = resources.enter_context(fits.open(handle, memmap=False, lazy_load_hdus=False))
-        places = [part.fileinfo() for part in parts]
-        # astropy stops at a header that is cut, and only warns.
-        handle.seek(places[-1]["datLoc"] + places[-1]["datSpan"])
-        if (rest := handle.read(len(_EXTENSION))) and _EXTENSION.startswith(rest):
-            raise ValueError(f"it is cut short or damaged, in extension {len(parts)}")
+        _check_end(handle, parts)
         series = []
-        for part, place in zip(parts, places, strict=True):
+        for part in parts:
             if part.is_image and len(part.shape) >= 2 and all(part.shape):
-                # Some programs leave out the padding of the last block.
-                size = place["datSpan"] if isinstance(part, fits.CompImageHDU) else part.size
-                if place["datLoc"] + size > path.stat().st_size:
-                    raise too_small(part.shape)
                 series += split(_series(part))
     return Document("instrument", series)
+
+
+def _check_end(handle: BinaryIO, parts: Any) -> None:
+    """astropy stops where a file is cut, and only warns."""
+    last, size = parts[-1], handle.seek(0, os.SEEK_END)
+    start, span = (last.fileinfo()[key] for key in ("datLoc", "datSpan"))
+    # Some programs leave out the padding of the last block.
+    is_whole = size >= start + span or size == start + last.size
+    handle.seek(start + span)
+    rest = handle.read(len(_EXTENSION))
+    if not is_whole or (rest and _EXTENSION.startswith(rest)):
+        raise ValueError(f"it is cut short or damaged, after {len(parts) - (not is_whole)} parts")
 
 
 def _series(part: Any) -> Series:

@@ -55,7 +55,7 @@ def read(path: Path, resources: ExitStack) -> Document:
             orientation = picture.getexif().get(ExifTags.Base.Orientation)
             native["JPEG"] = [s for name, s in getattr(picture, "applist", ()) if name == "APP13"]
     series = described(picture.size, stored, info, orientation)
-    texts = [info.get(RECORD_KEY), exif.parsed(series.exif).get(RECORD_TAG), info.get("comment")]
+    texts = [info.get(RECORD_KEY), info.get("comment"), exif.parsed(series.exif).get(RECORD_TAG)]
     if picture.format == "BMP" and sidecar(path).exists():
         texts = [sidecar(path).read_bytes()]
     record = next(filter(None, map(parse_record, texts)), None)

@@ -89,11 +89,17 @@ def _acquired(stored: tifffile.TiffPageSeries, whole: Series) -> list[Series]:
     """A run that was stopped early promises times and positions that it never took."""
     outer = whole.axes[: -len(stored.keyframe.shape)]
     taken = np.array([page is not None for page in stored]).reshape(stored.shape[: len(outer)])
-    if "T" in outer:
-        axis, shape = outer.index("T"), list(stored.shape)
-        shape[axis] = int(np.nonzero(taken)[axis].max()) + 1
-        source = whole.pixels
-        whole = replace(whole, pixels=OnDemand(tuple(shape), source.dtype, source.__getitem__))
-    within = tuple(axis for axis, letter in enumerate(outer) if letter in "TZCQ")
-    visited = taken.any(axis=within).ravel()
-    return [series for series, seen in zip(split(whole), visited, strict=True) if seen]
+    within = [axis for axis, letter in enumerate(outer) if letter in "TZCQ"]
+    by_position = np.moveaxis(taken, within, range(-len(within), 0))
+    by_position = by_position.reshape(-1, *(taken.shape[axis] for axis in within))
+    letters = [outer[axis] for axis in within]
+    found = []
+    for series, planes in zip(split(whole), by_position, strict=True):
+        if planes.any() and "T" in series.axes:
+            shape, source = list(series.pixels.shape), series.pixels
+            shape[series.axes.index("T")] = int(np.nonzero(planes)[letters.index("T")].max()) + 1
+            series = replace(
+                series, pixels=OnDemand(tuple(shape), source.dtype, source.__getitem__)
+            )
+        found += [series] if planes.any() else []
+    return found

@@ -39,7 +39,10 @@ def describe_if_fitting(xml: str, series: list[Series]) -> Document | None:
 
 def metadata_file(xml: str, member: Path) -> Path | None:
     """Return the file beside a member of a set that describes the set, if this one does not."""
-    reference = ET.fromstring(xml).find("{*}BinaryOnly")
+    try:
+        reference = ET.fromstring(xml).find("{*}BinaryOnly")
+    except ET.ParseError as error:
+        raise ValueError(f"its OME-XML is damaged: {error}") from error
     if reference is None:
         return None
     return member.parent / PureWindowsPath(reference.get("MetadataFile", "")).name

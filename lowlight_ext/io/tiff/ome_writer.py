@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from lowlight_ext.io import units
 from lowlight_ext.io.document import RECORD_KEY, Document, Output, Record, Series
 from lowlight_ext.io.quiet import quietly
 from lowlight_ext.io.tiff.ome_reader import STEPS
@@ -116,7 +117,7 @@ def _image(index: int, series: Series) -> Element:
     first_plane = {"TheZ": "0", "TheC": "0", "TheT": "0"}
     position = {}
     for axis, key in STEPS.items():
-        if (step := series.steps.get(axis)) and 0 < abs(step.size) < math.inf:
+        if step := units.sensible(series.steps).get(axis):
             unit = step.unit or ("s" if axis == "T" else "pixel")
             pixels.attrib |= {key: repr(abs(float(step.size))), f"{key}Unit": unit}
             if axis != "T" and series.origin.get(axis):

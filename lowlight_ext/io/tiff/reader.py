@@ -28,7 +28,7 @@ def read(path: Path, resources: ExitStack) -> Document:
     found = _specimens(file)
     tags.refuse_raw(path, [each.keyframe for each in file.series])
     kind, decoder = found[0].kind, Decoder()
-    if file.is_imagej and kind not in ("imagej", "ome", *makers.KINDS):
+    if file.is_imagej and kind in ("generic", "uniform"):
         raise ValueError("it is cut short, or lacks planes that its ImageJ description lists")
     for level in (level for each in found for level in each.levels):
         structure.check_series(level, gaps_allowed=kind in makers.MICRO_MANAGER)
@@ -59,7 +59,7 @@ def _opened(path: Path, resources: ExitStack) -> tuple[tifffile.TiffFile, str]:
 
     file = checked(path)
     xml = file.ome_metadata or ""
-    if not xml or file.is_mmstack:
+    if not xml or file.is_mmstack or file.is_shaped:
         return file, xml
     if (main := ome_reader.metadata_file(xml, path)) is None:
         mended = ome_reader.under_any_name(xml)
