@@ -1,9 +1,10 @@
 """`enhance_file` and `analyze_files`, for files, stores and folders of them."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -84,17 +85,7 @@ def enhance_file(
     ValueError, OSError
         With several files, only after the good ones are done, naming each bad one.
     """
-    asked = Options.checked(
-        model=model,
-        channel_axis=channel_axis,
-        in_range=in_range,
-        strength=strength,
-        denoise=denoise,
-        stack_axis=stack_axis,
-        shadows=shadows,
-        preserve_range=preserve_range,
-        dtype=dtype,
-    )
+    asked = _options_among(locals())
     check_tile_size(tile_size)
     if recipe is not None:
         asked = replace(recipe.options, channel_axis=asked.channel_axis)
@@ -127,17 +118,7 @@ def analyze_files(
 
     If each file has one channel, the recipe has a range for each channel's name.
     """
-    asked = Options.checked(
-        model=model,
-        channel_axis=channel_axis,
-        in_range=in_range,
-        strength=strength,
-        denoise=denoise,
-        stack_axis=stack_axis,
-        shadows=shadows,
-        preserve_range=preserve_range,
-        dtype=dtype,
-    )
+    asked = _options_among(locals())
     settings = Settings(asked, None, axes, checked_pattern(channel_pattern), device=device)
     _check_weights(settings)
     found = inventory.take(_paths(source), settings, progress)
@@ -160,6 +141,10 @@ def image_paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
     """Return the images that `source` names, with folders listed."""
     listed = (folders.image_files(p) if folders.is_folder(p) else [p] for p in _paths(source))
     return [file for files in listed for file in files]
+
+
+def _options_among(arguments: Mapping[str, Any]) -> Options:
+    return Options.checked(**{field.name: arguments[field.name] for field in fields(Options)})
 
 
 def _paths(source: PathLike | Sequence[PathLike]) -> list[Path]:

@@ -124,8 +124,6 @@ def _summarise(done: dict[Path, list[Recipe]], kept: int, recipe_files: list[Pat
         if all("left unchanged" in recipe.methods() for recipe in recipes)
     ]
     if unchanged:
-        _log.info(
-            "Left unchanged, as there was nothing to brighten or denoise: %s", some_of(unchanged)
-        )
+        _log.info("Left unchanged: %s", some_of(unchanged))
     if recipe_files:
         _log.info("Micrographs that are alike share a recipe: %s", some_of(recipe_files))

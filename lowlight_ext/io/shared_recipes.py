@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from lowlight_ext.atomic import replacing
-from lowlight_ext.io import experiment
+from lowlight_ext.atomic import write_bytes
+from lowlight_ext.io import experiment, fingerprints
 from lowlight_ext.io.experiment import Members
 from lowlight_ext.io.failures import Failures
 from lowlight_ext.io.inventory import Inventory, Kind
@@ -17,21 +18,32 @@ from lowlight_ext.io.settings import Settings
 from lowlight_ext.pipeline import channels
 from lowlight_ext.pipeline.recipe import Recipe
 
-_ORIGIN = "made_from"  # The key under which a saved recipe tells its settings and inputs.
+_ORIGIN = "made_from"  # The key under which a saved recipe has digests of what it came from.
 _STEM = "lowlight-recipe"
+
+
+class _Saved(NamedTuple):
+    path: Path
+    recipe: Recipe
+    settings: str
+    inputs: set[str]
 
 
 class SharedRecipes:
     """Separate channels of one plate go into one file, so that it serves as --recipe."""
 
     def __init__(self, settings: Settings, folder: Path, *, resume: bool, overwrite: bool) -> None:
-        self._settings, self._folder = settings, folder
-        self._resume, self._overwrite = resume, overwrite
+        self._settings, self._resume, self._overwrite = settings, resume, overwrite
         self._recipes: dict[Kind, Recipe] = {}
+        self._saved = _saved_in(folder)
+        paths = (folder / f"{_STEM}{f'-{n}' * (n > 1)}.json" for n in itertools.count(1))
+        self._free_paths = (path for path in paths if not path.exists())
         self.files: list[Path] = []
 
-    def of(self, kind: Kind) -> Recipe:
-        return channels.for_channels(self._recipes[_plate(kind)], kind.channels)
+    def of(self, kind: Kind) -> Recipe | None:
+        """There is none for a file that is the only one of its kind."""
+        recipe = self._recipes.get(_plate(kind))
+        return recipe and channels.for_channels(recipe, kind.channels)
 
     def find(self, inventory: Inventory, advance: Callable[[], Any]) -> None:
         """Reuse or make each recipe. Files that fail are noted in the inventory."""
@@ -39,8 +51,10 @@ class SharedRecipes:
             inventory.entries,
             lambda entry, n: _in_any_order(entry.kinds[n]) if entry.shareable[n] else None,
         )
-        for plate in dict.fromkeys(map(_plate, groups)):
-            own = {kind: members for kind, members in groups.items() if _plate(kind) == plate}
+        plates: dict[Kind, dict[Kind, Members]] = defaultdict(dict)
+        for kind, members in groups.items():
+            plates[_plate(kind)][kind] = members
+        for plate, own in plates.items():
             self._find(plate, own, inventory.failures, advance)
 
     def _find(
@@ -50,16 +64,24 @@ class SharedRecipes:
         failures: Failures,
         advance: Callable[[], Any],
     ) -> None:
-        inputs = set()
-        for entry, _ in itertools.chain(*groups.values()):
+        entries, inputs = (
+            {entry.path: entry for entry, _ in itertools.chain(*groups.values())},
+            set(),
+        )
+        for entry in entries.values():
             with failures.noting(entry.path):
                 inputs.add(entry.fingerprint)
-        path, saved = self._saved(plate, inputs)
-        parts = _parts(saved, plate) if saved else {}
+        # Another plate's recipe stays, as its results may be there and be resumed.
+        related = [saved for saved in self._saved[_digest(plate)] if saved.inputs & inputs]
+        reused = next(filter(self._is_reusable, related), None)
+        if reused is None and len(entries) == 1:
+            return
+        parts = _parts(self._with_weights(reused.recipe), plate) if reused else {}
         missing = [kind for kind in groups if kind.channels not in parts]
         for kind in missing:
+            members = groups[kind]
             if group := experiment.analyze_group(
-                groups[kind], kind.channels, self._settings, failures, advance
+                members, kind.channels, self._settings, failures, advance
             ):
                 experiment.name_outliers(group)
                 parts[kind.channels] = group.recipe
@@ -69,51 +91,47 @@ class SharedRecipes:
             self._recipes[plate] = experiment.with_names(parts[plate.channels], plate.channels)
         else:
             self._recipes[plate] = channels.joined({name: r for (name,), r in parts.items()})
+        replaced = reused or (related[0] if related and self._overwrite else None)
+        path = replaced.path if replaced else next(self._free_paths)
         if missing:
-            path = self._save(path, plate, inputs)
-        assert path is not None
+            self._save(path, plate, inputs)
         self.files.append(path)
 
-    def _saved(self, plate: Kind, inputs: set[str]) -> tuple[Path | None, Recipe | None]:
-        """Return a recipe that these settings and weights made from some of these inputs."""
-        paths = sorted(self._folder.glob(f"{_STEM}*.json")) if self._resume else []
-        for path in paths:
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                stored = json.loads(path.read_bytes())
-                origin, recipe = stored[_ORIGIN], Recipe.from_record(stored)
-                is_same = origin["settings"] == self._key(plate) and inputs & {*origin["inputs"]}
-                if is_same and self._settings.has_weights_of(recipe):
-                    # A record names no folder, so it does not say where the weights are.
-                    model = self._settings.options.model
-                    options = replace(
-                        recipe.options, model=recipe.model if model == "auto" else model
-                    )
-                    return path, replace(recipe, options=options)
-        return None, None
+    def _is_reusable(self, saved: _Saved) -> bool:
+        is_alike = saved.settings == self._settings.fingerprint()
+        return self._resume and is_alike and self._settings.has_weights_of(saved.recipe)
 
-    def _save(self, path: Path | None, plate: Kind, inputs: set[str]) -> Path:
-        origin = {"settings": self._key(plate), "inputs": sorted(inputs)}
-        content = json.dumps(self._recipes[plate].record() | {_ORIGIN: origin}, indent=2)
-        if path is None:
-            names = (f"{_STEM}{f'-{n}' * (n > 1)}.json" for n in itertools.count(1))
-            free = (self._folder / name for name in names if self._folder / name not in self.files)
-            path = next(each for each in free if self._may_take(each, content))
-        with replacing(path) as partial:
-            partial.write_text(content, "utf-8")
-        return path
+    def _with_weights(self, recipe: Recipe) -> Recipe:
+        """A saved record names no folder, so it does not say where the weights are."""
+        model = self._settings.options.model
+        return (
+            recipe
+            if model == "auto"
+            else replace(recipe, options=replace(recipe.options, model=model))
+        )
 
-    def _may_take(self, path: Path, content: str) -> bool:
-        """Another run's recipe stays, as its results may still be there and be resumed."""
-        if not path.exists() or path.read_text("utf-8", "replace") == content:
-            return True
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            theirs, ours = (json.loads(each)[_ORIGIN] for each in (path.read_bytes(), content))
-            is_of_our_kind = theirs["settings"][1:] == ours["settings"][1:]
-            return self._overwrite and is_of_our_kind
-        return False
+    def _save(self, path: Path, plate: Kind, inputs: set[str]) -> None:
+        settings = self._settings.fingerprint()
+        origin = {"kind": _digest(plate), "settings": settings, "inputs": sorted(inputs)}
+        content = self._recipes[plate].record() | {_ORIGIN: origin}
+        write_bytes(path, f"{json.dumps(content, indent=2)}\n".encode())
 
-    def _key(self, plate: Kind) -> list[Any]:
-        return json.loads(json.dumps([self._settings.fingerprint(), *plate]))
+
+def _saved_in(folder: Path) -> dict[str, list[_Saved]]:
+    """Return the recipes of earlier runs by the digest of their kind, the latest first."""
+    found = defaultdict(list)
+    for path in sorted(folder.glob(f"{_STEM}*.json"), key=lambda p: (len(p.name), p), reverse=True):
+        # One that is damaged, or the user's own, is neither used nor replaced.
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            stored = json.loads(path.read_bytes())
+            origin, recipe = stored[_ORIGIN], Recipe.from_record(stored)
+            saved = _Saved(path, recipe, origin["settings"], set(origin["inputs"]))
+            found[origin["kind"]].append(saved)
+    return found
+
+
+def _digest(plate: Kind) -> str:
+    return fingerprints.of_values(*plate)
 
 
 def _in_any_order(kind: Kind) -> Kind:

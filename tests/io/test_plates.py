@@ -146,7 +146,7 @@ def test_photos_and_other_kinds_share_nothing(tmp_path):
         Image.fromarray(image).save(tmp_path / name)
     for output in enhance_file(tmp_path, tmp_path / "out"):
         assert np.array_equal(Image.open(output), enhance(images[output.name]))
-    assert len(list((tmp_path / "out").glob("*.json"))) == 3
+    assert not list((tmp_path / "out").glob("*.json"))
 
 
 def test_resuming_reuses_the_recipe_though_the_plate_has_grown(tmp_path):
@@ -168,6 +168,14 @@ def test_a_second_plate_in_one_output_folder_leaves_the_first_its_recipe(tmp_pat
         enhance_file(tmp_path / plate, tmp_path / "out")
     for plate in ("first", "second"):
         assert enhance_file(tmp_path / plate, tmp_path / "out", resume=True) == []
+
+
+def test_overwriting_a_plate_replaces_its_recipe(tmp_path):
+    write_plate(tmp_path / "in")
+    for strength in (1, 0):
+        enhance_file(tmp_path / "in", tmp_path / "out", strength=strength, overwrite=True)
+    (saved,) = (tmp_path / "out").glob("*.json")
+    assert Recipe.load(saved).options.strength == 0
 
 
 def test_a_damaged_file_is_left_out_of_the_shared_recipe(tmp_path):
