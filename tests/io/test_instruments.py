@@ -5,6 +5,7 @@ import sys
 
 import czifile
 import mrcfile
+import nd2
 import numpy as np
 import pi_heif
 import pytest
@@ -129,6 +130,19 @@ def test_a_phones_heic_keeps_its_pixels_profile_and_exif(data, tmp_path):
         assert np.array_equal(result, expected)
         assert result.info["icc_profile"] == expected.info["icc_profile"]
         assert (result.getexif()[271], result.getexif().get(274, 1)) == ("Apple", 1)
+
+
+def test_nd2_positions_are_series_as_far_as_the_run_went(data, tmp_path, monkeypatch):
+    """The one real file has a single frame, so the library is made to report loops of it."""
+    source = data / "formats/nikon_four_channels.nd2"
+    with nd2.ND2File(source) as file:
+        attributes = file.attributes._replace(sequenceCount=12, widthPx=8, heightPx=8)
+    frames = micrograph((2, 2, 3, 4, 8, 8))
+    monkeypatch.setattr(nd2.ND2File, "attributes", attributes)
+    monkeypatch.setattr(nd2.ND2File, "sizes", dict(zip("TPZCYX", (9, 2, 3, 4, 8, 8), strict=True)))
+    monkeypatch.setattr(nd2.ND2File, "read_frame", lambda _, n: frames.reshape(12, 4, 8, 8)[n])
+    (output,) = enhance_file(source, tmp_path / "a.tif", **NEUTRAL)
+    assert np.array_equal(every_series(output), frames.swapaxes(0, 1))
 
 
 def test_czi_scenes_are_series_with_their_tiles_joined(tmp_path):

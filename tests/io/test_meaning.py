@@ -106,6 +106,14 @@ def test_planes_that_tifffile_tagged_as_colour_ask_for_axes(tmp_path, count, met
     assert np.array_equal(tifffile.imread(output), enhance(stack, channel_axis=0))
 
 
+@pytest.mark.parametrize(("mode", "axes"), [("composite", "CYX"), ("color", "YXS")])
+def test_imagej_says_whether_three_interleaved_bytes_are_stains(tmp_path, mode, axes):
+    description = f"ImageJ=1.54f\nchannels=3\nmode={mode}\n"
+    tifffile.imwrite(tmp_path / "a.tif", PHOTO, description=description, metadata=None)
+    with tifffile.TiffFile(copied(tmp_path / "a.tif")) as result:
+        assert (result.is_imagej, result.series[0].axes) == (True, axes)
+
+
 def test_an_extra_sample_that_is_not_alpha_is_a_channel(tmp_path):
     bands = np.dstack([dark_photo(32, 48), GREY])
     tifffile.imwrite(tmp_path / "a.tif", bands, photometric="rgb", extrasamples=["unspecified"])

@@ -36,9 +36,10 @@ class Native(NamedTuple):
 
 
 def is_composite(page: tifffile.TiffPage) -> bool:
-    """ImageJ stores three 16-bit channels as it would the samples of RGB."""
-    channels = (page.parent.imagej_metadata or {}).get("channels", 1)
-    return 1 < page.samplesperpixel == channels and page.bitspersample != 8
+    """ImageJ may store three channels as it would the samples of RGB, which has only 8 bits."""
+    metadata = page.parent.imagej_metadata or {}
+    are_stains = page.bitspersample != 8 or metadata.get("mode") == "composite"
+    return are_stains and 1 < page.samplesperpixel == metadata.get("channels")
 
 
 def describe(file: tifffile.TiffFile, series: Series) -> Document:
