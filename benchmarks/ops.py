@@ -14,7 +14,14 @@ from lowlight_ext import ops
 
 SHAPES = [(4, 3, 128, 128), (16, 3, 256, 256), (1, 3, 2160, 3840)]
 # Channels of the second input, and how many of the inputs need a gradient.
-CASES = {"power_map": (1, 2), "polynomial": (9, 2), "log_gradient_loss": (0, 1), "ssim": (3, 1)}
+CASES = {
+    "power_map": (1, 2),
+    "polynomial": (9, 2),
+    "log_gradient_loss": (0, 1),
+    "ssim": (3, 1),
+    "tone_grid": (50, 2),
+}
+GRID = (12, 12)
 
 
 def step(op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> None:
@@ -35,7 +42,8 @@ def peak_bytes(call: Callable[[], Any], device: str) -> int:
 
 def measure(name: str, shape: tuple[int, ...], device: str) -> list[str]:
     channels, learning = CASES[name]
-    shapes = [shape, (shape[0], channels, *shape[2:])][: 1 + bool(channels)]
+    size = GRID if name == "tone_grid" else shape[2:]
+    shapes = [shape, (shape[0], channels, *size)][: 1 + bool(channels)]
     inputs = [
         torch.rand(s, device=device, requires_grad=i < learning) for i, s in enumerate(shapes)
     ]

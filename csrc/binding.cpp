@@ -108,6 +108,10 @@ PYBIND11_MODULE(LOWLIGHT_MODULE, module) {
   module.def("log_gradient_loss_backward", bound(&Ops::log_gradient_loss_backward));
   module.def("ssim", bound(&Ops::ssim));
   module.def("ssim_backward", bound(&Ops::ssim_backward));
+  module.def("tone_grid", bound(&Ops::tone_grid));
+  module.def("tone_grid_backward", bound(&Ops::tone_grid_backward));
+  module.def("without_pattern", bound(&Ops::without_pattern));
+  module.def("without_pattern_backward", bound(&Ops::without_pattern_backward));
 
   cpu::binding::bind(module);
 

@@ -4,13 +4,14 @@ import torch
 
 from lowlight_ext import ops
 
-OPS = ["power_map", "polynomial", "log_gradient_loss", "ssim"]
+OPS = ["power_map", "polynomial", "log_gradient_loss", "ssim", "tone_grid"]
 LOSSES = ["log_gradient_loss", "ssim"]
 NUMBERS = {
     "power_map": (1e-6,),
     "polynomial": (),
     "log_gradient_loss": (1.2, 1e-4),
     "ssim": (1.0,),
+    "tone_grid": (2.0, 3.0, 20.0, 30.0),
 }
 # Of the largest error, as a share of the largest expected value.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 2e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
@@ -32,7 +33,7 @@ LAYOUTS = {
 
 
 def inputs_for(name, shape=(2, 3, 13, 17), dtype=torch.float64, device="cpu"):
-    n, c, h, w = shape
+    n, c, h, w = shape = (shape[0], 3, *shape[2:]) if name == "tone_grid" else shape
     # Steps of 1/256 give the ties and flat spots of real images, and keep float32 away from the
     # nearly equal neighbours at which the gradient of log_gradient_loss is ill-conditioned.
     x = torch.randint(-8, 256, shape) / 256
@@ -41,6 +42,7 @@ def inputs_for(name, shape=(2, 3, 13, 17), dtype=torch.float64, device="cpu"):
         "polynomial": [torch.randn(n, 3 * c, h, w)],
         "log_gradient_loss": [],
         "ssim": [x * 0.7 + torch.rand(shape) * 0.3],
+        "tone_grid": [torch.rand(n, 10, 3, 4) * 3 + 0.5],
     }
     return [tensor.to(device, dtype) for tensor in (x, *others[name])]
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "core/grid.h"
 #include "core/tensor.h"
 
 namespace lowlight {
@@ -53,6 +54,22 @@ struct SsimGrad : Ssim {
   Tensor grad, grad_x, grad_y;
 };
 
+struct ToneGrid {
+  Tensor x, out;
+  Slicing slicing;
+};
+
+struct ToneGridGrad {
+  Tensor grad, x, grad_x;
+  Tensor terms, sums;  // For `sum_terms`, if the grid's gradient is wanted.
+  Slicing slicing;
+};
+
+// Given a `grad`, this is the backward pass, and `out` the gradient of `x`.
+struct WithoutPattern {
+  Tensor x, samples, out, grad, grad_samples;
+};
+
 // out = scale * (terms summed over each axis on which `out` has size 1).
 struct Sum {
   Tensor terms, out;
@@ -82,6 +99,9 @@ struct Backend {
   void (*log_gradient_grad)(const Context&, const LogGradientGrad&);
   Tensor (*ssim)(const Context&, const Ssim&);
   void (*ssim_grad)(const Context&, const SsimGrad&);
+  void (*tone_grid)(const Context&, const ToneGrid&);
+  void (*tone_grid_grad)(const Context&, const ToneGridGrad&);
+  void (*without_pattern)(const Context&, const WithoutPattern&);
   void (*sum)(const Context&, const Sum&);
 };
 

@@ -31,6 +31,12 @@ inline Tensor without_repeats(Tensor tensor) {
   return tensor;
 }
 
+inline Tensor images_of(Tensor batch, int64_t first, int64_t count) {
+  batch.data = static_cast<char*>(batch.data) + first * batch.stride[kN] * item_size(batch.dtype);
+  batch.size[kN] = count;
+  return batch;
+}
+
 // Folds `axis` into W if that leaves the rows of every view evenly spaced.
 inline void fold_into_rows(Axis axis, Views views) {
   const auto is_outer = [axis](const Tensor* view) {

@@ -1,11 +1,14 @@
 #include "core/ops.h"
 
+#include <cmath>
 #include <limits>
 #include <stdexcept>
 #include <string>
 
 #include "core/layout.h"
+#include "math/blocks.h"
 #include "math/ssim.h"
+#include "math/tone_grid.h"
 
 namespace lowlight {
 namespace {
@@ -73,6 +76,10 @@ Ssim ssim_arguments(const Tensor& x, const Tensor& y, double data_range) {
   return {x, y, 1e-4 * range_squared, 9e-4 * range_squared, 1 / windows};
 }
 
+void require_blocks(const Tensor& x, const Tensor& samples) {
+  require_fit(x.size[kC] == math::kBlockSamples && same_shape(x, samples), "samples", samples, x);
+}
+
 // Writes `value` times the sum of nothing: 0 for 1, and NaN for NaN.
 Sum empty_sum(const Tensor& out, double value) {
   return {Tensor{nullptr, wide_dtype(out.dtype)}, out, value};
@@ -83,6 +90,19 @@ Sum mean_of_nothing(const Tensor& out) {
 }
 
 }  // namespace
+
+Slicing checked_slicing(const Tensor& x, const Tensor& grid, double top, double left, double height,
+                        double width) {
+  constexpr int64_t kMostNodes = 1 << 28;  // Offsets into a row of the grid are ints.
+  const bool fits = x.size[kC] == math::kColours && grid.size[kN] == x.size[kN] &&
+                    grid.size[kC] % 2 == 0 && grid.size[kC] && grid.size[kH] && grid.size[kW] &&
+                    grid.size[kH] < kMostNodes && grid.size[kC] * grid.size[kW] < kMostNodes;
+  require_fit(fits, "grid", grid, x);
+  if (x.numel() && !(height > 0 && width > 0 && std::isfinite(top + left + height + width))) {
+    throw std::invalid_argument("the frame must be finite, and larger than 0");
+  }
+  return {grid, {top, height, grid.size[kH]}, {left, width, grid.size[kW]}, int(grid.size[kC] / 2)};
+}
 
 void Ops::power_map(Tensor x, Tensor eta, double eps, Tensor out) const {
   eta = checked_exponent(eta, x);
@@ -174,6 +194,53 @@ void Ops::ssim_backward(Tensor grad, Tensor x, Tensor y, double data_range, Want
     std::swap(request.grad_x, request.grad_y);
   }
   if (request.grad_x.numel()) backend.ssim_grad(context, request);
+}
+
+void Ops::tone_grid(Tensor x, Tensor grid, double top, double left, double height, double width,
+                    Tensor out) const {
+  const Slicing slicing = checked_slicing(x, grid, top, left, height, width);
+  require_like("out", out, x);
+  if (x.numel()) backend.tone_grid(context, {x, out, slicing});
+}
+
+void Ops::tone_grid_backward(Tensor grad, Tensor x, Tensor grid, double top, double left,
+                             double height, double width, Wanted wanted_x,
+                             Wanted wanted_grid) const {
+  const Slicing slicing = checked_slicing(x, grid, top, left, height, width);
+  require_like("grad", grad, x);
+  const Tensor grad_x = gradient_of(x, wanted_x), grad_grid = gradient_of(grid, wanted_grid);
+  if (!wanted_x && !wanted_grid) return;
+  if (x.numel() == 0) {
+    if (grad_grid.numel()) backend.sum(context, empty_sum(grad_grid, 1));
+    return;
+  }
+  if (!wanted_grid) return backend.tone_grid_grad(context, {grad, x, grad_x, {}, {}, slicing});
+
+  // More stripes give a GPU more threads, and take more memory.
+  constexpr int64_t kRowsPerStripe = 8;
+  const int64_t count = x.size[kN], stripes = ceil_div(x.size[kH], kRowsPerStripe * grid.size[kH]);
+  const DType wide = wide_dtype(x.dtype);
+  const Tensor terms = context.scratch(wide, count, kTerms, x.size[kH], x.size[kW]);
+  const Tensor sums =
+      context.scratch(wide, count * stripes, grid.size[kC], grid.size[kH], grid.size[kW]);
+  backend.tone_grid_grad(context, {grad, x, grad_x, terms, sums, slicing});
+  for (int64_t n = 0; n < count; ++n) {
+    backend.sum(context, {images_of(sums, n * stripes, stripes), images_of(grad_grid, n, 1), 1});
+  }
+}
+
+void Ops::without_pattern(Tensor x, Tensor samples, Tensor out) const {
+  require_blocks(x, samples);
+  require_like("out", out, x);
+  if (x.numel()) backend.without_pattern(context, {x, samples, out, {}, {}});
+}
+
+void Ops::without_pattern_backward(Tensor grad, Tensor x, Tensor samples, Wanted wanted_x,
+                                   Wanted wanted_samples) const {
+  require_blocks(x, samples);
+  require_like("grad", grad, x);
+  const Tensor grad_x = gradient_of(x, wanted_x), grad_samples = gradient_of(x, wanted_samples);
+  if (x.numel()) backend.without_pattern(context, {x, samples, grad_x, grad, grad_samples});
 }
 
 }  // namespace lowlight

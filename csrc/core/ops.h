@@ -7,6 +7,9 @@
 
 namespace lowlight {
 
+Slicing checked_slicing(const Tensor& x, const Tensor& grid, double top, double left, double height,
+                        double width);
+
 struct Ops {
   using Wanted = std::optional<Tensor>;
 
@@ -28,6 +31,16 @@ struct Ops {
   void ssim(Tensor x, Tensor y, double data_range, Tensor out) const;
   void ssim_backward(Tensor grad, Tensor x, Tensor y, double data_range, Wanted grad_x,
                      Wanted grad_y) const;
+
+  // `x` lies at (top, left) in a frame of height × width pixels, which the grid covers.
+  void tone_grid(Tensor x, Tensor grid, double top, double left, double height, double width,
+                 Tensor out) const;
+  void tone_grid_backward(Tensor grad, Tensor x, Tensor grid, double top, double left,
+                          double height, double width, Wanted grad_x, Wanted grad_grid) const;
+
+  void without_pattern(Tensor x, Tensor samples, Tensor out) const;
+  void without_pattern_backward(Tensor grad, Tensor x, Tensor samples, Wanted grad_x,
+                                Wanted grad_samples) const;
 };
 
 }  // namespace lowlight

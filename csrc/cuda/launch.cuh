@@ -21,6 +21,8 @@ struct Scalar {
   using Value = T;
   static LOWLIGHT_INLINE T log2(T x) { return ::log2(x); }
   static LOWLIGHT_INLINE T exp2(T x) { return ::exp2(x); }
+  static LOWLIGHT_INLINE T sqrt(T x) { return ::sqrt(x); }
+  static LOWLIGHT_INLINE bool any(bool holds) { return holds; }
 };
 
 inline void check(cudaError_t status) {

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 SSIM_WINDOW = 11
+# Where some pixels start in their frame, and its size: top, left, height and width.
+Place = tuple[float, float, float, float]
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -44,6 +46,24 @@ def ssim(x: Tensor, y: Tensor, data_range: float) -> tuple[Tensor, Tensor, float
     if x.shape[2] < SSIM_WINDOW or x.shape[3] < SSIM_WINDOW:
         raise ValueError(f"ssim needs at least 11×11 pixels, but x has shape {_shape(x)}")
     return x, y, _number("data_range", data_range)
+
+
+def tone_grid(x: Tensor, grid: Tensor, place: Place | None) -> tuple[Tensor, Tensor, Place]:
+    _check_images("x", x)
+    x, grid = _matched(x, "grid", grid)
+    if x.shape[1] != 3:
+        raise ValueError(f"x must have three colours, but has shape {_shape(x)}")
+    if grid.ndim != 4 or len(grid) != len(x) or grid.shape[1] % 2 or 0 in grid.shape[1:]:
+        raise ValueError(
+            f"grid of shape {_shape(grid)} does not fit x of shape {_shape(x)}: "
+            "it must be N×(2·depth)×rows×columns, with at least one node"
+        )
+    if place is None:
+        return x, grid, (0.0, 0.0, float(x.shape[2]), float(x.shape[3]))
+    if len(place) != 4 or not math.isfinite(place[0] + place[1]):
+        raise ValueError(f"place must be a finite top, left, height and width, not {place}")
+    height, width = (_number("place's height and width", side) for side in place[2:])
+    return x, grid, (float(place[0]), float(place[1]), height, width)
 
 
 def _shape(tensor: Tensor) -> tuple[int, ...]:

@@ -10,6 +10,12 @@ _power_map = define("power_map", "Tensor x, Tensor eta, float eps", scalar_resul
 _polynomial = define("polynomial", "Tensor x, Tensor coeffs", scalar_result=False)
 _log_gradient = define("log_gradient_loss", "Tensor x, float delta, float eps", scalar_result=True)
 _ssim = define("ssim", "Tensor x, Tensor y, float data_range", scalar_result=True)
+_tone_grid = define(
+    "tone_grid",
+    "Tensor x, Tensor grid, float top, float left, float height, float width",
+    scalar_result=False,
+)
+_without_pattern = define("without_pattern", "Tensor x, Tensor samples", scalar_result=False)
 
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
@@ -95,3 +101,42 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
     """
     checked = arguments.ssim(x, y, data_range)
     return (_ssim if has_kernels(x.device) else reference.ssim)(*checked)
+
+
+def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> Tensor:
+    """Expose and saturate each pixel by what a bilateral grid holds for its place and brightness.
+
+    A gain multiplies linear light in the shadows, with a shoulder that keeps white. A gain below 1
+    exactly undoes its reciprocal. Saturation then scales each colour's distance from their mean.
+
+    Parameters
+    ----------
+    x : N×3×H×W tensor
+        Encoded as sRGB is, and clamped to 0..1.
+    grid : N×(2·depth)×rows×columns tensor
+        The gains of all bins, which must be above 0, then their saturations. Both are interpolated
+        linearly. `reference.bin_levels` gives the grey for which each bin stands.
+    place : (top, left, height, width)
+        If `x` is a tile: where it starts in the frame that the grid covers, and that frame's size.
+
+    Examples
+    --------
+    >>> import torch
+    >>> grid = torch.tensor([4.0, 1.0]).view(1, 2, 1, 1)
+    >>> tone_grid(torch.tensor([0.0, 0.1, 1.0]).view(1, 3, 1, 1), grid).flatten()
+    tensor([0.0000, 0.2038, 1.0000])
+    """
+    x, grid, frame = arguments.tone_grid(x, grid, place)
+    if has_kernels(x.device):
+        return _tone_grid(x, grid, *frame)
+    return reference.tone_grid(x, grid, place)
+
+
+def without_pattern(changes: Tensor, samples: Tensor) -> Tensor:
+    """Let the pixels of N×12×H×W blocks change unequally only as far as their `samples` differ.
+
+    Each has its own output of the photo denoiser, which could draw a checkerboard on a smooth
+    area. This op is not public.
+    """
+    op = _without_pattern if has_kernels(changes.device) else reference.without_pattern
+    return op(changes, samples)

@@ -5,6 +5,7 @@ forward-mode derivatives.
 """
 
 import contextlib
+import itertools
 import math
 
 import torch
@@ -12,6 +13,11 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from lowlight_ext.ops import arguments
+
+# Light is taken as x (x + toe) / (1 + toe): close to sRGB, and cheap to invert.
+_TOE = 0.08
+# This much of the range stays linear in the input, which keeps bright lights distinct.
+HIGHLIGHT_SHARE = 0.2
 
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
@@ -62,6 +68,77 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
     c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
     similarity = (2 * cross + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
     return similarity.mean().to(x.dtype)
+
+
+def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> Tensor:
+    """See `lowlight_ext.ops.tone_grid`."""
+    x, grid, place = arguments.tone_grid(x, grid, place)
+    light = to_light(_wide(x).clamp(0, 1))
+    guide = _from_light(_from_light(light.mean(dim=1, keepdim=True)))
+    gain, saturation = _slice(_wide(grid), guide, place).split(1, dim=1)
+    toned = _from_light(_expose(light, gain))
+    return (toned + (saturation - 1) * (toned - toned.mean(dim=1, keepdim=True))).to(x.dtype)
+
+
+def without_pattern(changes: Tensor, samples: Tensor) -> Tensor:
+    """See `lowlight_ext.ops.functional.without_pattern`."""
+    changes, samples = (each.unflatten(1, (3, 4)) for each in (changes, samples))
+    most = (samples - samples.mean(2, keepdim=True)).abs().sum((1, 2), keepdim=True) / 2
+    common = changes.mean(2, keepdim=True)
+    return (common + (changes - common).clamp(-most, most)).flatten(1, 2)
+
+
+def bin_levels(depth: int) -> Tensor:
+    """Return the grey for which each bin of a `tone_grid` stands. Half lie below a quarter."""
+    return to_light(torch.linspace(0, 1, depth, dtype=torch.float32))
+
+
+def to_light(pixels: Tensor) -> Tensor:
+    """Return the linear light that `tone_grid` takes pixels to stand for."""
+    return pixels * (pixels + _TOE) / (1 + _TOE)
+
+
+def _from_light(light: Tensor) -> Tensor:
+    scaled = light * (1 + _TOE)
+    return scaled / ((scaled + _TOE * _TOE / 4).sqrt() + _TOE / 2)
+
+
+def _expose(light: Tensor, gain: Tensor) -> Tensor:
+    shoulder = gain * light / (1 + (gain - 1) * light)
+    # Undoing the reciprocal gain is a quadratic equation.
+    less = gain.clamp_max(1)
+    b = 1 - (1 - less) * (light + HIGHLIGHT_SHARE)
+    root = (b * b + 4 * HIGHLIGHT_SHARE * (1 - less) * less * light).sqrt()
+    return torch.where(
+        gain < 1, 2 * less * light / (b + root), shoulder.lerp(light, HIGHLIGHT_SHARE)
+    )
+
+
+def _slice(grid: Tensor, guide: Tensor, place: arguments.Place) -> Tensor:
+    """Interpolate the grid at each pixel's place and guide, which gives N×2×H×W."""
+    count, channels, rows, columns = grid.shape
+    depth, (top, left, height, width) = channels // 2, place
+
+    def positions(size: int, start: float, extent: float, nodes: int) -> Tensor:
+        pixels = torch.arange(size, dtype=grid.dtype, device=grid.device)
+        return ((pixels + start + 0.5) * (nodes / extent) - 0.5).clamp(0, nodes - 1)
+
+    def neighbours(position: Tensor, nodes: int) -> list[tuple[Tensor, Tensor]]:
+        first = position.detach().nan_to_num().floor().clamp(0, max(nodes - 2, 0))
+        share = position - first
+        return [(first.long(), 1 - share), ((first.long() + 1).clamp_max(nodes - 1), share)]
+
+    corners = itertools.product(
+        neighbours(guide * (depth - 1), depth),
+        neighbours(positions(guide.shape[2], top, height, rows)[:, None], rows),
+        neighbours(positions(guide.shape[3], left, width, columns), columns),
+    )
+    nodes = grid.reshape(count, 2, depth * rows * columns)
+    total = guide.new_zeros(())
+    for (z, along), (y, down), (x, across) in corners:
+        index = ((z * rows + y) * columns + x).flatten(2).expand(-1, 2, -1)
+        total = total + nodes.gather(2, index).unflatten(2, guide.shape[2:]) * along * down * across
+    return total
 
 
 def _wide(tensor: Tensor) -> Tensor:

@@ -106,7 +106,7 @@ def test_the_core_refuses_or_stays_in_bounds(name, device, data):
     shape = data.draw(st.tuples(small, small, side, side))
     dtype = data.draw(st.sampled_from(list(TOLERANCE)))
     shapes = [tuple(t.shape) for t in inputs_for(name, shape)]
-    result_shape = shape if name in ("power_map", "polynomial") else ()
+    result_shape = shapes[0] if name in ("power_map", "polynomial", "tone_grid") else ()
     numbers = [data.draw(st.floats()) for _ in NUMBERS[name]]
 
     def draw(shape):

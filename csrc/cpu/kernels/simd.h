@@ -89,6 +89,20 @@ struct Simd {
     return x;
   }
 
+  // Whether a comparison holds in some lane.
+  template <class Mask>
+  static LOWLIGHT_INLINE bool any(Mask holds) {
+#ifdef __AVX512F__
+    return _mm512_test_epi32_mask(__m512i(holds), __m512i(holds));
+#elif defined(__AVX2__)
+    return _mm256_movemask_epi8(__m256i(holds));
+#else
+    bool found = false;
+    for (int i = 0; i < kLanes; ++i) found |= holds[i] != 0;
+    return found;
+#endif
+  }
+
   // `value` in the first `count` lanes, and 0 in the rest.
   static LOWLIGHT_INLINE Value first(int count, Value value) {
     if (count >= kLanes) return value;
