@@ -46,7 +46,7 @@ def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
     options: dict[str, Any] = {"model": name, "stack_axis": None, "device": device}
     recipe = analyze(image, **options)
     window = planes[0, *(runtimes.windows(size, needs)[0] for size in planes.shape[1:3])].copy()
-    others = runtimes.runners(runtimes.Whole(method, recipe), window, device)
+    others = runtimes.runners(runtimes.Whole(method, recipe, window), window, device)
     ours = enhance(window.squeeze(), recipe=recipe, device=device)
     difference = int(abs(ours.astype(int) - others["Eager"](window).squeeze()).max())
     calls: dict[str, Any] = {
@@ -57,7 +57,9 @@ def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
     if name in ("photo", "fluorescence"):
         calls["CLAHE"] = partial(clahe, planes)
     if small and name in ("photo", "selfennet"):
-        paper = runtimes.Whole(runtimes.plain(SelfEnNet(grid=1, published=True), device), recipe)
+        paper = runtimes.Whole(
+            runtimes.plain(SelfEnNet(grid=1, published=True), device), recipe, window
+        )
         calls["paper"] = partial(runtimes.eager(paper, device), planes[0])
     rounds = 5 if small else 3 if label == "1080p" and name in ("photo", "fluorescence") else 1
     return in_turn(calls, rounds, repeats=2 if small else 1), difference

@@ -10,12 +10,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lowlight_ext import Recipe, ops
+from lowlight_ext import Recipe
 from lowlight_ext.engine import kernels
 from lowlight_ext.methods import METHODS, Method
 from lowlight_ext.methods.fluorescence import Layers
 from lowlight_ext.methods.messages import Group, Needs, Window
+from lowlight_ext.methods.photo import PhotoMethod, passes
 from lowlight_ext.networks import Network
+from lowlight_ext.ops import functional
 from lowlight_ext.pipeline.tiles import even_spans
 
 Runner = Callable[[NDArray[Any]], NDArray[Any]]
@@ -28,21 +30,32 @@ def plain(network: Network, device: str) -> Method[Any, Any, Any]:
 class Whole(nn.Module):
     """From H×W×C uint8 pixels to the same, with the analysis already done."""
 
-    def __init__(self, method: Method[Any, Any, Any], recipe: Recipe) -> None:
+    def __init__(
+        self, method: Method[Any, Any, Any], recipe: Recipe, example: NDArray[Any]
+    ) -> None:
         super().__init__()
         self.method, self.network = method, method.network
         self.group = Group(recipe.ranges, recipe.noise[0], recipe.curves[0], recipe.options)
+        if isinstance(method, PhotoMethod):
+            # The others are spared the survey, whose branches cannot be exported.
+            pixels, (height, width) = example.transpose(2, 0, 1)[None], example.shape[:2]
+            core = slice(0, height), slice(0, width)
+            window = Window(pixels, core, None, (0, 0), (height, width), np.zeros(1, np.intp))
+            with torch.no_grad():
+                layers = method.infer(method.load(pixels, self.group), window, self.group)
+                self.survey, self.tones = layers.survey, method.tones(layers, self.group)
 
     def forward(self, pixels: Tensor) -> Tensor:
         (black, white), (height, width) = self.group.ranges[0], pixels.shape[:2]
         x = (pixels[None].permute(0, 3, 1, 2).float() - black) / (white - black)
         core, unused = (slice(0, height), slice(0, width)), np.empty(0)
         window = Window(unused, core, None, (0, 0), (height, width), unused)
-        references = {
-            name: getattr(ops.reference, name) for name in ops.__all__ if name != "reference"
-        }
-        with patch.multiple(ops, **references), patch.object(kernels, "FASTER_ON", set()):
-            if self.method.colour:
+        references = patch.object(functional, "has_kernels", lambda _: False)
+        with references, patch.object(kernels, "FASTER_ON", set()):
+            if isinstance(self.method, PhotoMethod):
+                source = self.method.denoised(x, window, self.group.parameters, self.survey)
+                toned = passes.finish(source, self.tones, torch.float32)
+            elif self.method.colour:
                 toned = self.method.apply_curve(
                     self.method.infer(x, window, self.group), self.group
                 )

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ops.h"
 #include "cpu/dispatch.h"
 #include "dlpack.h"
 
@@ -146,38 +147,46 @@ inline void weighted_mean(const py::capsule& planes, const std::vector<int64_t>&
   inference().weighted_mean({from, shares, to, added});
 }
 
-inline void photo_input(const py::capsule& pixels, const py::capsule& blocks, float scale,
-                        float gain, std::array<float, 2> cues) {
+inline void photo_input(const py::capsule& pixels, const py::capsule& blocks, int rim, float scale,
+                        std::array<float, 3> exposure, std::array<float, 2> conditioning) {
   const Images to = images("blocks", blocks), from = rgb_rows(pixels, to.count);
-  const bool covers = 2 * to.height >= from.height && 2 * to.width >= from.width;
+  require(rim >= 0 && rim < from.height && rim < from.width, "rim", "must fit in the pixels");
+  const bool covers = 2 * (to.height - rim) >= from.height && 2 * (to.width - rim) >= from.width;
   require(covers && to.channels == kPhotoInputs, "blocks", "has the wrong shape");
+  const auto [gain, spread, centre] = exposure;
+  const PhotoInput op{from, to,     rim,    scale,
+                      gain, spread, centre, {conditioning[0], conditioning[1]}};
   const py::gil_scoped_release no_gil;
-  inference().photo_input({from, to, scale, gain, {cues[0], cues[1]}});
+  inference().photo_input(op);
 }
 
-inline void photo_output(const py::capsule& blocks, const py::capsule& advice,
-                         const py::capsule& pixels, int top, int left, float change_weight,
-                         float exponent_weight, float gain, float new_gain, float scale,
-                         std::array<float, 3> log2_balance) {
-  const Images from = images("blocks", blocks), advised = images("advice", advice);
-  const Images to = rgb_rows(pixels, from.count);
-  require(from.channels == kPhotoInputs, "blocks", "has the wrong shape");
-  require_shape("advice", advised, {from.count, from.height, from.width, kPhotoOutputs});
-  const bool inside = top + to.height <= 2 * from.height && left + to.width <= 2 * from.width;
-  require(top >= 0 && left >= 0 && inside, "pixels", "must lie within the blocks");
-  const auto [red, green, blue] = log2_balance;
+inline void photo_output(const py::capsule& source, const std::optional<py::capsule>& outputs,
+                         const py::capsule& grid, const py::capsule& pixels, int top, int left,
+                         std::array<double, 4> place, std::array<float, 2> scales,
+                         std::array<float, 3> exponents, std::array<float, 3> exposure,
+                         std::array<float, 2> weights) {
+  const Images to = rgb_rows(pixels, images("pixels", pixels, true).count);
+  const Images from = outputs ? images("source", source) : rgb_rows(source, to.count);
+  const Images given = outputs ? images("outputs", *outputs) : Images{};
+  if (outputs) {
+    require_shape("source", from, {to.count, from.height, from.width, kPhotoInputs});
+    require_shape("outputs", given, {to.count, from.height, from.width, kPhotoOutputs});
+  }
+  const int side = outputs ? 2 : 1;
+  const bool inside = top + to.height <= side * from.height && left + to.width <= side * from.width;
+  require(top >= 0 && left >= 0 && inside, "pixels", "must lie within the source");
+  const dlpack::Header& nodes = dlpack::header(grid);
+  require(dlpack::device(nodes).type == dlpack::kCpu, "grid", "must be on the CPU");
+  const Tensor like{nullptr, DType::kFloat32, {to.count, to.channels, to.height, to.width}, {}};
+  const Slicing slicing =
+      checked_slicing(like, dlpack::view(nodes), place[0], place[1], place[2], place[3]);
+  const PhotoOutput op{
+      from,       given,       to,          top,
+      left,       slicing,     scales[1],   {exponents[0], exponents[1], exponents[2]},
+      scales[0],  exposure[0], exposure[1], exposure[2],
+      weights[0], weights[1]};
   const py::gil_scoped_release no_gil;
-  inference().photo_output({from,
-                            advised,
-                            to,
-                            top,
-                            left,
-                            change_weight,
-                            exponent_weight,
-                            gain,
-                            new_gain,
-                            scale,
-                            {red, green, blue}});
+  inference().photo_output(op);
 }
 
 inline void bind(py::module_& module) {

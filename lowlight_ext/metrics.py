@@ -128,7 +128,7 @@ def _unit(name: str, image: ArrayLike) -> Floats:
         raise TypeError(f"{name} must hold integers or floats, not {pixels.dtype}")
     if not pixels.size or (pixels.ndim != 2 and pixels.shape[2:] != (3,)):
         raise ValueError(f"{name} must be a grey or RGB image, but has shape {pixels.shape}")
-    return pixels.astype(np.float64) / photo_white(pixels.dtype, pixels.max)
+    return pixels.astype(np.float64) / photo_white(pixels.dtype, lambda: pixels)
 
 
 def _pair(result: ArrayLike, other: ArrayLike) -> tuple[Floats, Floats]:

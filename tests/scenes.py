@@ -1,6 +1,9 @@
 """Images that several test modules share."""
 
+import io
+
 import numpy as np
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage import data
 
@@ -59,6 +62,17 @@ def camera(light, seed=0):
     """Counts with an offset of 100 and a read noise of 2."""
     rng = np.random.default_rng(seed + 200)
     return (rng.poisson(light) + rng.normal(100, 2, light.shape)).round().astype(np.uint16)
+
+
+def stains(*weights):
+    """Three stains of separate structures, as 8-bit RGB with shot noise."""
+    light = np.dstack([weight * cells((192, 192), seed) for seed, weight in enumerate(weights)])
+    return np.random.default_rng(0).poisson(light + (light.max(axis=(0, 1)) > 0)).astype(np.uint8)
+
+
+def through_jpeg(image, quality=85):
+    Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return np.array(Image.open(file))
 
 
 def image_for(model, height=96, width=128):

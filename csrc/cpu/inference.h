@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "core/grid.h"
+
 namespace lowlight::cpu {
 
 enum class Sample { kUint8, kUint16, kFloat32 };
@@ -71,22 +73,26 @@ struct WeightedMean {
   Images weights, mean, pairs;
 };
 
-// The photo network's pixels: 2×2 blocks, colour by colour, and then two cues or three exponents.
-constexpr int kBlockSamples = 12, kPhotoInputs = 14, kPhotoOutputs = 15;
+// The photo denoiser's pixels: a 2×2 block, and then two channels of conditioning or three log
+// exponents. It sees spread * pixel - centre.
+constexpr int kPhotoInputs = 14, kPhotoOutputs = 15;
 
-// Exposes RGB pixels, mirrors them out to the size of `blocks`, and adds the cues.
+// Exposes RGB pixels, mirrors a rim round them and on to the size of `blocks`, and adds the rest.
 struct PhotoInput {
   Images pixels, blocks;
-  float scale, gain, cues[2];
+  int rim;
+  float scale, gain, spread, centre, conditioning[2];
 };
 
-// Applies the network's advice to the blocks, and writes the pixels from (top, left) on.
+// Writes (scale * tone_grid(denoised)) ** exponents, for the part of `source` from (top, left) on.
 struct PhotoOutput {
-  Images blocks, advice, pixels;
+  Images source, outputs, pixels;  // Without the denoiser's `outputs`, `source` is RGB pixels.
   int64_t top, left;
-  float change_weight, exponent_weight;
-  float gain, new_gain, scale;  // Exposed by the first, to be exposed by the second and scaled.
-  float log2_balance[3];        // Of a further exponent for each colour.
+  Slicing slicing;
+  float scale, exponents[3];
+  float source_scale;          // For RGB pixels.
+  float gain, spread, centre;  // For blocks, as they were made.
+  float of_changes, of_exponents;
 };
 
 struct Inference {

@@ -16,15 +16,20 @@ def dtype_white(dtype: np.dtype[Any]) -> float:
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
 
 
-def photo_white(dtype: np.dtype[Any], largest: Callable[[], Any]) -> float:
-    """Return what means white in a photo. `largest` is called only if the dtype does not say."""
+def photo_white(dtype: np.dtype[Any], sample: Callable[[], NDArray[Any]]) -> float:
+    """Return what means white in a photo. `sample` is called only if the dtype does not say."""
     if dtype.kind != "f" and dtype.itemsize <= 2:
         return dtype_white(dtype)
-    top = float(largest())
-    if dtype.kind == "f":
-        return next((white for white in (1.0, 255.0, 65535.0) if top <= white * _OVERSHOOT), top)
-    # Wide integers are mostly narrow ones that arithmetic has promoted.
-    return next((white for white in (255.0, 65535.0) if top <= white), dtype_white(dtype))
+    values = sample()
+    values = values[np.isfinite(values)]
+    top = most = float(values.max(initial=0))
+    if dtype.kind != "f":
+        # Wide integers are mostly narrow ones that arithmetic has promoted.
+        return next((white for white in (255.0, 65535.0) if top <= white), dtype_white(dtype))
+    # A few pixels may overshoot by any amount, unless all are whole numbers, and so were integers.
+    if top > _OVERSHOOT and (values != values.round()).any():
+        most = float(np.percentile(values, 99))
+    return next((white for white in (1.0, 255.0, 65535.0) if most <= white * _OVERSHOOT), top)
 
 
 def result_dtype(given: np.dtype[Any], asked: str | None, preserve_range: bool) -> np.dtype[Any]:

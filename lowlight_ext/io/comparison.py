@@ -17,7 +17,7 @@ def save_comparison(path: Path, before: NDArray[Any], after: NDArray[Any]) -> No
     """Save two grey or RGB images side by side, each against the white of its own dtype."""
     halves = []
     for pixels in (before, after):
-        shown = (pixels / photo_white(pixels.dtype, pixels.max)).clip(0, 1) * 255
+        shown = (pixels / photo_white(pixels.dtype, pixels.view)).clip(0, 1) * 255
         half = Image.fromarray(shown.round().astype(np.uint8))
         half.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
         halves.append(np.asarray(half))

@@ -15,6 +15,7 @@ from lowlight_ext.methods.fluorescence import FluorescenceMethod
 from lowlight_ext.methods.photo import PhotoMethod
 from lowlight_ext.methods.polynet import PolyNetMethod
 from lowlight_ext.methods.selfennet import SelfEnNetMethod
+from lowlight_ext.methods.stains import shows_stains
 from lowlight_ext.networks.store import load_network, weights_path
 
 __all__ = [
@@ -31,7 +32,8 @@ __all__ = [
 
 def automatic(layout: Layout, cells: Callable[[], Iterable[Cell]]) -> str:
     """Return the model that "auto" means for an image. `cells` reads a sample of it."""
-    return PhotoMethod.name if layout.colour else FluorescenceMethod.name
+    is_photo = layout.colour and not shows_stains(cells())
+    return PhotoMethod.name if is_photo else FluorescenceMethod.name
 
 
 def load_method(model: str | os.PathLike[str], device: torch.device) -> Method[Any, Any, Any]:

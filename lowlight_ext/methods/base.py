@@ -1,6 +1,7 @@
 """The one interface through which the pipeline runs a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from lowlight_ext.methods.messages import (
 )
 from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.networks import Network
+from lowlight_ext.networks.layers import shrink
 
 N = TypeVar("N", bound=Network)
 METHODS: dict[str, type["Method[Any, Any, Any]"]] = {}
@@ -43,6 +45,8 @@ class Method(ABC, Generic[N, P, L]):
     """Whether the automatic range is the dtype's, and not measured."""
     most_cells: ClassVar[int] = 256
     """How many pieces of one image its analyser can take in good time, however small."""
+    most_pixels: ClassVar[int] = 2**24
+    """How many pixels of each channel it can take, from all images together."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -58,6 +62,12 @@ class Method(ABC, Generic[N, P, L]):
 
     @abstractmethod
     def analyser(self, experiment: Experiment) -> Analyser: ...
+
+    def sample(
+        self, mosaic: NDArray[Any], alpha: NDArray[Any] | None, stride: int, group: Group[P]
+    ) -> Tensor:
+        """Return what `survey` takes of N×C×H×W planes, or of a mosaic of them."""
+        return _shrunk(mosaic, group.ranges, stride).to(self.device)
 
     def survey(self, samples: list[Tensor], group: Group[P]) -> Any:
         """Gather what `infer` has to know of whole planes, if `needs` has survey strides.
@@ -142,3 +152,11 @@ class Method(ABC, Generic[N, P, L]):
 
 def denoised_by(amount: float, noisy: Tensor, denoised: Tensor) -> Tensor:
     return denoised if amount == 1 else noisy.lerp(denoised, amount)
+
+
+def _shrunk(batch: NDArray[Any], limits: Sequence[Range], stride: int) -> Tensor:
+    """Normalise and shrink a mosaic, a band at a time so that it is never all in float."""
+    step = 32 * stride
+    bands = (batch[:, :, start : start + step] for start in range(0, batch.shape[2], step))
+    normalised = (torch.from_numpy(ranges.normalise(band, limits)).clamp_(0, 1) for band in bands)
+    return torch.cat([shrink(band, stride) for band in normalised], dim=2).expand(-1, 3, -1, -1)

@@ -1,16 +1,20 @@
 """What the methods for photographs share."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext.image import ranges
 from lowlight_ext.image.cells import Cell
-from lowlight_ext.image.ranges import Range, photo_white, share_outside, unclipped_limits
+from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods.base import Method, N
 from lowlight_ext.methods.messages import Analyser, Experiment, Finding, Group, L, P
 from lowlight_ext.methods.parameters import Parameters
-from lowlight_ext.methods.thumbnail import Thumbnail
+from lowlight_ext.methods.sheets import Sheets
 
 
 class ColourAnalyser:
@@ -18,23 +22,29 @@ class ColourAnalyser:
 
     def __init__(self, experiment: Experiment, kind: type[Parameters]) -> None:
         self.experiment, self._kind = experiment, kind
-        self._thumbnails = [Thumbnail() for _ in experiment.groups]
+        self.sheets = [Sheets() for _ in experiment.groups]
 
     def add(self, cell: Cell) -> None:
-        for channels, thumbnail in zip(self.experiment.groups, self._thumbnails, strict=True):
-            thumbnail.add(cell._replace(pixels=cell.pixels[channels]))
+        for channels, sheets in zip(self.experiment.groups, self.sheets, strict=True):
+            sheets.add(cell._replace(pixels=cell.pixels[channels]))
 
     def findings(self, asked: Sequence[Range] | None) -> list[Finding]:
-        groups, thumbnails, findings = self.experiment.groups, self._thumbnails, []
-        white = photo_white(self.experiment.dtype, lambda: max(t.largest for t in thumbnails))
-        for channels, thumbnail in zip(groups, thumbnails, strict=True):
-            ranges = (asked or [(0.0, white)] * groups[-1].stop)[channels]
-            clipped = share_outside(thumbnail.colours(ranges)[0], unclipped_limits(ranges[0], 0))
-            findings.append(Finding(ranges, 0.0, self.parameters(thumbnail, ranges), clipped))
+        groups, findings = self.experiment.groups, []
+        seen = [sheets.seen_pixels() for sheets in self.sheets]
+        white = ranges.photo_white(self.experiment.dtype, lambda: np.concatenate(seen, axis=None))
+        for number, channels in enumerate(groups):
+            limits = (asked or [(0.0, white)] * groups[-1].stop)[channels]
+            limits, parameters = self.decide(number, limits, seen[number])
+            values = ranges.normalise(seen[number][None, :, None], limits)
+            clipped = ranges.share_outside(values, ranges.unclipped_limits(limits[0], 0))
+            findings.append(Finding(limits, 0.0, parameters, clipped))
         return findings
 
-    def parameters(self, thumbnail: Thumbnail, ranges: Sequence[Range]) -> Parameters:
-        return self._kind()
+    def decide(
+        self, group: int, limits: Sequence[Range], seen: NDArray[Any]
+    ) -> tuple[Sequence[Range], Parameters]:
+        """Return a group's ranges and parameters, given C×P of its pixels."""
+        return limits, self._kind()
 
 
 class ColourMethod(Method[N, P, L]):

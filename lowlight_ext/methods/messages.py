@@ -90,6 +90,8 @@ class Window:
     """Of the tile's planes, among all those of the image."""
     survey: Any = None
     """None where the method takes none, or the window holds the whole plane."""
+    alpha: NDArray[Any] | None = None
+    """N×1×H×W, for a method that surveys the window itself."""
 
     def tile(self, planes: Any) -> Any:
         """Return the tile's part of an array or a tensor that is shaped like `pixels`."""

@@ -47,6 +47,10 @@ class Parameters(Mapping[str, Any]):
         """Return whether `denoise` has any effect under these parameters."""
         return True
 
+    def surveys(self) -> bool:
+        """Return whether a method that can survey planes has to under these parameters."""
+        return True
+
     @classmethod
     def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:
         """Return what else goes with the noise, to follow "images were"."""

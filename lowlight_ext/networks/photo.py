@@ -1,59 +1,150 @@
-"""One exposure and colour balance for a photo, and a local network for its noise and tones."""
+"""The networks of the `photo` model: one curve for a photo, local tones, and a denoiser."""
 
-from typing import TypeVar
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lowlight_ext.networks.balance import Balance
-from lowlight_ext.networks.base import Network, crop
+from lowlight_ext import ops
+from lowlight_ext.networks.balance import Balance, colour_cast
+from lowlight_ext.networks.base import Network, check_option
+from lowlight_ext.networks.exposure import expose, ramp
 from lowlight_ext.networks.layers import pad_to_multiple
-from lowlight_ext.networks.meter import Meter
+from lowlight_ext.networks.lift import CELL, Lift, tone_nodes
+from lowlight_ext.networks.meter import (
+    LARGEST_GAIN,
+    Meter,
+    Scene,
+    Visible,
+    highlights,
+    plainly_too_dark,
+    spare_highlights,
+)
 from lowlight_ext.networks.unet import UNet
+from lowlight_ext.ops.functional import without_pattern
 
-Gain = TypeVar("Gain", Tensor, float)
+CELLS = 12  # Along a side of the grid, for new weights.
+# The denoiser's outputs for a 2×2 block: a change of each sample, and a log exponent per colour.
+CHANGES, EXPONENTS = 12, 3
+SPREAD, CENTRE = 4.0, 1.5  # Bring exposed pixels to about unit variance and zero mean.
+# A photo is left as it is below the first of these chances that it is too dark, and is toned in
+# full above the second. The ramp between them keeps similar photos from getting unlike results.
+_UNSURE = (0.35, 0.7)
+# Further ramps, of the noise over the mean, the log of the meter's gain, and the highlights.
+_GRAINY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (1.2, 2.4), (0.35, 0.55)
+
+
+class Curve(NamedTuple):
+    """What is the same all over a photo, for each of N."""
+
+    gain: Tensor
+    exponents: Tensor
+    """N×3: contrast and colour balance."""
+    saturation: Tensor
+    lift: Tensor
+    """How much of the local tones it takes."""
 
 
 class Photo(Network):
+    """With no `cells` there are no local tones, and only a photo with a gain is denoised."""
+
     architecture = "photo"
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
 
-    def __init__(self) -> None:
+    def __init__(self, cells: int = 0) -> None:
         super().__init__()
-        self.config = {}
-        # In: a 2×2 block and two functions of the gain. Out: its changes and three log exponents.
-        self.network = UNet(14, 15, equivariant=False)
+        if check_option("cells", cells, 0, 64) % 2:
+            raise ValueError(f"cells must be even, not {cells}")
+        self.config = {"cells": cells}
+        self.cells, self.thumbnail_side = cells, CELL * (cells or CELLS)
+        self.network = UNet(CHANGES + 2, CHANGES + EXPONENTS, equivariant=False)
         self.meter = Meter()
         self.balance = Balance()
+        if cells:
+            self.scene = Scene()
+            self.lift = Lift()
 
-    def forward(self, exposed: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-        """Return denoised pixels and their exponents, for images exposed by N×1×1×1 gains."""
-        blocks = F.pixel_unshuffle(pad_to_multiple(exposed, self.alignment) * 4 - 1.5, 2)
-        of_gain = conditioning(gain).expand(-1, -1, *blocks.shape[2:])
-        inputs = torch.cat([blocks, of_gain], dim=1).contiguous(memory_format=torch.channels_last)
-        residual, weight = self.network(inputs).float(), residual_weight(gain)
-        whole = (slice(exposed.shape[2]), slice(exposed.shape[3]))
-        change = F.pixel_shuffle(_without_pattern(residual[:, :12], blocks) * weight, 2)
-        exponent = F.interpolate((residual[:, 12:] * weight).exp(), scale_factor=2)
-        return exposed + crop(change, whole), crop(exponent, whole)
+    def read(self, thumbnails: Tensor, grain: Tensor, visible: Visible = slice(None)) -> Tensor:
+        """Return what `curve` needs to know of photos whose noise is `grain` times their mean.
 
+        Readings can be averaged. A row starts with the logit of the chance of being too dark.
+        """
+        log_gain = self.meter(thumbnails, visible)
+        need, *shape = thumbnails.new_zeros(4, len(thumbnails))
+        if self.cells:
+            guess = log_gain.detach()
+            need, more, contrast, saturation, lift = self.scene(thumbnails, visible, guess, grain).T
+            # What is very dark and noisy too gets an exposure alone: a lift would show the noise.
+            # With lights in it, it is a night scene, which an exposure alone would turn to day.
+            unlit = 1 - ramp(highlights(thumbnails, visible), *_LIGHTS)
+            plain = ramp(grain, *_GRAINY) * ramp(guess, *_VERY_DARK) * unlit
+            log_gain = F.softplus(guess + more, beta=2).lerp(log_gain, plain)
+            shape = [
+                (1 - plain) * part for part in (contrast.tanh(), saturation.tanh(), lift.sigmoid())
+            ]
+        gain = log_gain.clamp(0, math.log(LARGEST_GAIN)).exp()
+        gain = spare_highlights(gain, thumbnails, visible)
+        with torch.no_grad():
+            cast = colour_cast(expose(thumbnails, gain).flatten(2)[..., visible])
+        evident = plainly_too_dark(thumbnails, visible)
+        return torch.stack([need, evident, gain.log(), *shape, *cast.T], dim=1)
 
-def _without_pattern(changes: Tensor, blocks: Tensor) -> Tensor:
-    """Let a block's pixels change unequally only as far as they differ.
+    def curve(self, readings: Tensor, *, decided: bool = True) -> Curve:
+        """Unless `decided`, a photo is toned by its chance of being too dark, as training needs."""
+        need, evident, *numbers = readings[:, :-3].unbind(1)
+        if self.cells:
+            share = ramp(need.sigmoid(), *_UNSURE).maximum(evident) if decided else need.sigmoid()
+            numbers = [share * each for each in numbers]
+        log_gain, contrast, saturation, lift = numbers
+        balance = self.balance(readings[:, -3:], log_gain.exp()[:, None])
+        # Within a quarter of 1: an exponent far below it turns black to grey.
+        exponents = balance * (1 + contrast / 4)[:, None]
+        return Curve(log_gain.exp(), exponents, 1 + saturation / 4, 2 * lift)
 
-    Each has its own output of the network, which could draw a checkerboard on a smooth area.
-    """
-    changes, blocks = (each.unflatten(1, (3, 4)) for each in (changes, blocks))
-    most = (blocks - blocks.mean(2, keepdim=True)).abs().sum((1, 2), keepdim=True) / 2
-    common = changes.mean(2, keepdim=True)
-    return (common + (changes - common).clamp(-most, most)).flatten(1, 2)
+    def lifts(self, thumbnails: Tensor, curve: Curve) -> Tensor | None:
+        return self.lift(thumbnails, curve.gain, curve.lift) if self.cells else None
+
+    def weights_of_outputs(self, gain: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the factors of the denoiser's changes, and of its log exponents.
+
+        The exponents undo the cast that noise and coarse steps leave in a very dark photo.
+        """
+        by_darkness = (1 - 1 / gain) / 4
+        return torch.full_like(gain, 1 / 4) if self.cells else by_darkness, by_darkness
+
+    def forward(self, images: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+        """Return denoised images and their exponents. The denoiser sees them exposed by N gains."""
+        blocks = self.to_blocks(images, gain)
+        weights = (each[:, None, None, None] for each in self.weights_of_outputs(gain))
+        exposed, exponents = from_blocks(blocks, self.network(blocks).to(blocks), *weights)
+        height, width = images.shape[2:]
+        return exposed[..., :height, :width], exponents[..., :height, :width]
+
+    def to_blocks(self, images: Tensor, gain: Tensor) -> Tensor:
+        """Return the denoiser's input: exposed 2×2 blocks, and two channels that tell the gain."""
+        exposed = pad_to_multiple(expose(images, gain), self.alignment)
+        blocks = F.pixel_unshuffle(exposed * SPREAD - CENTRE, 2)
+        told = conditioning(gain)[:, :, None, None].expand(-1, -1, *blocks.shape[2:])
+        return torch.cat([blocks, told], dim=1).contiguous(memory_format=torch.channels_last)
 
 
 def conditioning(gain: Tensor) -> Tensor:
-    return torch.cat([gain.log() / 2 - 1.5, 2 * gain.rsqrt() - 0.5], dim=1)
+    return torch.stack([gain.log() / 2 - 1.5, 2 * gain.rsqrt() - 0.5], dim=1)
 
 
-def residual_weight(gain: Gain) -> Gain:
-    """A photo that needs no gain takes none of the residual."""
-    return (1 - 1 / gain) / 4
+def from_blocks(
+    blocks: Tensor, outputs: Tensor, of_changes: Tensor | float, of_exponents: Tensor | float
+) -> tuple[Tensor, Tensor]:
+    """Return exposed, denoised pixels and their exponents, for these weights of the outputs."""
+    samples = blocks[:, :CHANGES]
+    changes = without_pattern(outputs[:, :CHANGES], samples) * of_changes
+    exponents = F.interpolate((outputs[:, CHANGES:] * of_exponents).exp(), scale_factor=2)
+    return F.pixel_shuffle((samples + CENTRE) / SPREAD + changes, 2), exponents
+
+
+def apply_curve(images: Tensor, curve: Curve, lifts: Tensor | None) -> Tensor:
+    """Tone whole images, without the denoiser."""
+    toned = ops.tone_grid(images, tone_nodes(curve.gain, curve.saturation, lifts))
+    return ops.power_map(toned, curve.exponents[:, :, None, None])

@@ -22,7 +22,7 @@ __all__ = ["Input", "choose_model", "make_recipe"]
 
 def choose_model(image: Source, layout: Layout) -> str:
     """Return the model that "auto" means for this image."""
-    return automatic(layout, lambda: sampling.sample(image, layout, 1))
+    return automatic(layout, lambda: sampling.sample(image, layout, 1, most=12))
 
 
 def make_recipe(
@@ -102,7 +102,8 @@ class _Analysis:
                 "differ: convert them to one dtype, or pass in_range"
             )
         self.neighbours = max(self.neighbours, neighbours_used(layout, self.method, options))
-        for cell in sampling.sample(image, layout, self.experiment.count, self.method.most_cells):
+        most = self.method.most_cells, self.method.most_pixels
+        for cell in sampling.sample(image, layout, self.experiment.count, *most):
             self.analyser.add(cell)
         if options.in_range == "image":
             self._add_extremes(image, layout)

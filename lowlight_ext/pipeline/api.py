@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import ChannelAxis, StackAxis
+from lowlight_ext.image.pillow import as_shown, is_pillow
 from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.analysis import make_recipe
@@ -189,4 +190,6 @@ def analyze(
 def _as_array(image: Any) -> Any:
     if isinstance(image, str | os.PathLike):
         raise TypeError("image must be an array, not a path: use enhance_file for files")
+    if is_pillow(image):
+        return as_shown(image)
     return image if is_dask(image) or np.ma.isMaskedArray(image) else np.asarray(image)

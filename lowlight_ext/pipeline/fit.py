@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lowlight_ext import catalogue
 from lowlight_ext.image.axes import Layout, Source
@@ -75,11 +76,11 @@ def check_fit(recipe: Recipe, image: Source, layout: Layout) -> None:
     if image.dtype.name == recipe.input_dtype or not (nominal or in_range == "dtype"):
         return
 
-    def largest() -> float:
-        cells = (cell.pixels for cell in sampling.sample(image, layout, 1))
-        return max(float(cell[np.isfinite(cell)].max(initial=0)) for cell in cells)
+    def some() -> NDArray[Any]:
+        cells = sampling.sample(image, layout, 1)
+        return np.concatenate([cell.pixels[:, ::2, ::2].ravel() for cell in cells])
 
-    white = photo_white(image.dtype, largest) if nominal else dtype_white(image.dtype)
+    white = photo_white(image.dtype, some) if nominal else dtype_white(image.dtype)
     if white != recipe.ranges[0][1]:
         raise ValueError(
             f"recipe is for {recipe.input_dtype} images with white at {recipe.ranges[0][1]:g}, but "

@@ -47,6 +47,8 @@ class Plan:
         layout = settled(layout, method, options.stack_axis, rgba=len(recipe.ranges) == 3)
         check_fit(recipe, source, layout)
         needs = method.needs(stacked=layout.stack is not None)
+        if not any(curve.surveys() for curve in recipe.curves):
+            needs = replace(needs, survey_strides=())
         automatic = needs.tile_side * (1 if chosen.type == "cpu" else _ACCELERATOR_TILES)
         side, together = check_tile_size(tile_size) or automatic, layout.colour or layout.alpha
         count, along = neighbours_used(layout, method, options)

@@ -64,6 +64,7 @@ def restore(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> Resto
         (place[layout.y].start, place[layout.x].start),
         layout.plane_shape,
         layout.plane_numbers(tile),
+        alpha=_alpha(plan, batch),
     )
     groups = []
     with running(plan.device):
@@ -110,11 +111,15 @@ def survey(plan: Plan, tile: Index, *mosaics: NDArray[Any]) -> list[Any]:
     with running(plan.device):
         for channels, group in _groups(plan, tile):
             samples = [
-                surveys.shrunk(batch[:, channels], group.ranges, stride).to(plan.device)
+                plan.method.sample(batch[:, channels], _alpha(plan, batch), stride, group)
                 for batch, stride in zip(batches, plan.needs.survey_strides, strict=True)
             ]
             results.append(plan.method.survey(samples, group))
     return results
+
+
+def _alpha(plan: Plan, batch: NDArray[Any]) -> NDArray[Any] | None:
+    return np.asarray(batch[:, -1:]) if plan.layout.alpha else None
 
 
 def _around(plan: Plan, tile: Index, window: Index) -> NDArray[np.intp] | None:
@@ -146,5 +151,5 @@ def _converted_alpha(plan: Plan, alpha: NDArray[Any]) -> NDArray[Any]:
     if alpha.dtype == plan.dtype or plan.recipe.options.preserve_range:
         return ranges.cast(alpha, plan.dtype)
     nominal = plan.recipe.ranges[0][1] if plan.method.white_from_dtype else 1
-    opaque = ranges.photo_white(alpha.dtype, lambda: nominal)
+    opaque = ranges.photo_white(alpha.dtype, lambda: np.array([nominal]))
     return ranges.cast(alpha * np.float64(ranges.dtype_white(plan.dtype) / opaque), plan.dtype)

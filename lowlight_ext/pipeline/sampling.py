@@ -14,7 +14,6 @@ from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
-SAMPLE_PIXELS = 2**24  # Of each channel.
 _LEAST_PER_IMAGE = 2**20
 _CHANNELS_IN_FULL = 4
 _CELL_SIDE = 640
@@ -25,9 +24,11 @@ def is_dask(image: object) -> bool:
     return "dask.array" in sys.modules and isinstance(image, sys.modules["dask.array"].Array)
 
 
-def sample(image: Source, layout: Layout, images: int, most: int = 256) -> Iterator[Cell]:
+def sample(
+    image: Source, layout: Layout, images: int, most: int = 256, most_pixels: int = 2**24
+) -> Iterator[Cell]:
     """Yield at `most` so many cells, spread over one of `images` that are analysed together."""
-    pixels = max(SAMPLE_PIXELS // images, _LEAST_PER_IMAGE)
+    pixels = max(most_pixels // images, _LEAST_PER_IMAGE)
     pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
     places = list(_cells(layout, pixels, most))
     cells: Any = (image[index] for index in places)

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lowlight_ext.image.axes import Index, Layout, Source
-from lowlight_ext.image.ranges import Range, joined, normalise
-from lowlight_ext.networks.layers import shrink
+from lowlight_ext.image.ranges import joined
 
 _SPANS = 12
 _CELLS_PER_SPAN = 64
@@ -39,11 +36,3 @@ def mosaic(image: Source, layout: Layout, tile: Index, stride: int) -> NDArray[A
         for y in rows
     ]
     return joined(bands, axis=layout.y)
-
-
-def shrunk(batch: NDArray[Any], ranges: Sequence[Range], stride: int) -> Tensor:
-    """Normalise and shrink a mosaic, a band at a time so that it is never all in float."""
-    step = 32 * stride
-    bands = (batch[:, :, start : start + step] for start in range(0, batch.shape[2], step))
-    normalised = (torch.from_numpy(normalise(band, ranges)).clamp_(0, 1) for band in bands)
-    return torch.cat([shrink(band, stride) for band in normalised], dim=2).expand(-1, 3, -1, -1)

@@ -44,11 +44,12 @@ class Patches:
         *,
         as_rgb: bool = True,
         slowness: int = 1,
+        size: int = _POOL_IMAGES,
     ) -> None:
         self._source, self._seed = source, list(seed)
         self._prepare, self._as_rgb = prepare, as_rgb
         self._order = np.random.default_rng(self._seed).permutation(len(source))
-        self._size = min(len(source), _POOL_IMAGES)
+        self._size = min(len(source), size)
         # Larger files take longer to decode, so the window waits longer for each.
         self._steps_per_image = 4 * slowness * math.ceil((source.largest / POOL_SIDE) ** 2)
         self._pool: dict[int, Tensor] = {}

@@ -18,6 +18,7 @@ from lowlight_ext.engine import choose_device, learning
 from lowlight_ext.io.comparison import save_comparison
 from lowlight_ext.io.folders import image_files
 from lowlight_ext.networks import ARCHITECTURES, Network, load_network
+from lowlight_ext.networks.photo import CELLS
 from lowlight_ext.networks.store import serialise
 from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
@@ -44,6 +45,10 @@ def train(
     output: str | os.PathLike[str],
     val_low: Images | None = None,
     val_high: Images | None = None,
+    lit: Images | None = None,
+    brackets: str | os.PathLike[str] | None = None,
+    noisy: Images | None = None,
+    clean: Images | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -72,6 +77,10 @@ def train(
         The weights file. A loss curve and a before/after picture are left beside it.
     val_low, val_high : folder, or sequence of arrays
         Held-out images. The weights that do best on them are kept.
+    lit, brackets, noisy, clean : folder, or but for `brackets` a sequence of arrays
+        More for `photo` to learn from: well-lit photos; a subfolder of exposures for each scene,
+        with its reference named `fused`; and noisy photos with their clean twins. With held-out
+        images, every sixth scene of these is held out too.
     steps, minutes : number
         The budget of all stages together. With both, the first to run out counts.
     seed : int
@@ -93,15 +102,21 @@ def train(
         the run stops and writes its best weights.
     **architecture
         `degree` and `branches` for `polynet`; `grid` for `selfennet`; `neighbours` for
-        `fluorescence`.
+        `fluorescence`; `cells` for `photo`.
     """
     _check_arguments(model, steps, minutes, seed, schedule)
     target = Path(output)
     resume_from = checkpoint.checkpoint_path(target)
-    _refuse_inputs(target, [low, high, val_low, val_high])
+    roles = {"lit": lit, "brackets": brackets, "noisy": noisy, "clean": clean}
+    extra = {role: images for role, images in roles.items() if images is not None}
+    if extra and model != "photo":
+        raise TypeError(f"{model} takes no {' or '.join(extra)} images")
+    _refuse_inputs(target, [low, high, val_low, val_high, *extra.values()])
     if target.is_dir() or (target.exists() and not overwrite and not resume_from.exists()):
         raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
-    setting = Setting(low, high, seed, choose_device(device), paper=schedule == "paper")
+    setting = Setting(low, high, seed, choose_device(device), schedule == "paper", extra)
+    if val_low is not None or val_high is not None:
+        setting = replace(setting, split="training")
     network = _initial_model(model, init, architecture, setting).to(setting.device)
     fine_tuning = init is not None and load_network(init).config == network.config
     resumed = resume_from.exists() and not overwrite
@@ -110,8 +125,8 @@ def train(
         network = saved_network.to(setting.device)
     stages = _STAGES[model](network, setting)
     held_out: list[Stage | None] = [None] * len(stages)
-    if val_low is not None or val_high is not None:
-        validation = replace(setting, low=val_low, high=val_high, seed=seed + 1)
+    if setting.split == "training":
+        validation = replace(setting, low=val_low, high=val_high, seed=seed + 1, split="validation")
         held_out = [*_STAGES[model](network, validation)]
     if fine_tuning:
         stages = [stage.slowed(_FINE_TUNING_RATE) for stage in stages]
@@ -123,8 +138,8 @@ def train(
     options = {"steps": steps, "minutes": minutes, "seed": seed, "schedule": schedule}
     notes = {
         "training_data": data_name or describe(low, high),
-        "data_digest": fingerprint(low, high, val_low, val_high),
-        "command": _command(model, given, options | architecture, mixed_precision),
+        "data_digest": fingerprint(low, high, val_low, val_high, *extra.values()),
+        "command": _command(model, given | extra, options | architecture, mixed_precision),
     }
     state = checkpoint.restore(resume_from, network, notes) if resumed else State()
     checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
@@ -195,8 +210,8 @@ def _initial_model(
         start = None if init is None else load_network(init)
         if start is None:
             full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
-            stacks = {"neighbours": 3} if name == "fluorescence" else {}
-            return ARCHITECTURES[name](**full_resolution | stacks | options)
+            newest = {"fluorescence": {"neighbours": 3}, "photo": {"cells": CELLS}}.get(name, {})
+            return ARCHITECTURES[name](**full_resolution | newest | options)
         if start.architecture == name:
             # An option may add layers, which start afresh, but cannot change any.
             model = ARCHITECTURES[name](**start.config | options)

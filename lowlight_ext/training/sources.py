@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,8 +28,9 @@ class Picture:
 class Source(Protocol):
     """Examples, each of which is one picture or several aligned ones."""
 
-    largest: int
-    """The longest side of any."""
+    @property
+    def largest(self) -> int:
+        """The longest side of any."""
 
     def __len__(self) -> int: ...
 
@@ -50,7 +51,16 @@ class Examples:
         if len({len(items) for items in listed}) > 1:
             counts = " and ".join(str(len(items)) for items in listed)
             raise ValueError(f"pairs need as many low as high images, not {counts}")
-        self._items = list(zip(*listed, strict=True))
+        self._hold(list(zip(*listed, strict=True)))
+
+    @classmethod
+    def of_files(cls, examples: Sequence[Sequence[Path]]) -> Self:
+        self = cls.__new__(cls)
+        self._hold([tuple((str(path), path) for path in paths) for paths in examples])
+        return self
+
+    def _hold(self, items: list[tuple[Item, ...]]) -> None:
+        self._items = items
         self.largest = max(self._checked_side(index) for index in range(len(self)))
 
     def __len__(self) -> int:
@@ -87,7 +97,7 @@ def _load(name: str, item: Path | NDArray[Any]) -> Picture:
         raise TypeError(f"{name} must hold integers or floats, not {pixels.dtype}")
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
         raise ValueError(f"{name} holds NaN or infinite pixels")
-    return Picture(pixels[..., :3], photo_white(pixels.dtype, pixels.max))
+    return Picture(pixels[..., :3], photo_white(pixels.dtype, lambda: pixels))
 
 
 def describe(low: Images | None, high: Images | None) -> str:

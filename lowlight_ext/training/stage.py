@@ -1,8 +1,9 @@
 """What a model's recipe hands to the training loop."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -23,9 +24,13 @@ class Setting:
     seed: int
     device: torch.device
     paper: bool
+    extra: Mapping[str, Images] = field(default_factory=dict)
+    """Further images by role, which have no held-out ones beside them."""
+    split: Literal["all", "training", "validation"] = "all"
+    """Which of those to take."""
 
     def needs(self, role: str) -> tuple[str, Images]:
-        images = getattr(self, role)
+        images = {"low": self.low, "high": self.high, **self.extra}.get(role)
         if images is None:
             raise ValueError(f"this model needs `{role}` images, for training and for validation")
         return role, images

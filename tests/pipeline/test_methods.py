@@ -138,7 +138,7 @@ def test_halos_are_sufficient_and_minimal(model):
     gain = torch.full((1, 1, 1, 1), 9.0, dtype=torch.float64)
     gates = {(n, i): torch.ones(1, 32) for n in ("guess", "feedback", "denoise") for i in range(4)}
     function = {
-        "photo": lambda x: network(x, gain)[0],
+        "photo": lambda x: network(x, gain.flatten())[0],
         "fluorescence": network,
         "selfennet": lambda x: network.denoise(x, network.exponent_map(x, gates), gates),
         "polynet": lambda x: network(x, gain),

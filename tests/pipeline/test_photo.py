@@ -58,7 +58,8 @@ def test_a_constant_image_stays_constant(colour):
 
 def test_negative_values_keep_their_order():
     steps = np.tile(np.repeat(np.linspace(-0.05, 0.2, 6), 32), (48, 1))
-    assert (np.diff(enhance(rgb(steps))[24, 16::32, 1]) > -1 / 255).all()
+    with pytest.warns(UserWarning, match="clips 16.7%"):
+        assert (np.diff(enhance(rgb(steps))[24, 16::32, 1]) > -1 / 255).all()
 
 
 @pytest.mark.parametrize("top", [0.08, 0.25])

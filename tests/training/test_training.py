@@ -10,6 +10,7 @@ from scenes import MODELS, dark_photo, image_for, well_lit
 from lowlight_ext import enhance, train
 from lowlight_ext.networks import load_network
 from lowlight_ext.training import loop, patches, run
+from lowlight_ext.training.photo_sets import open_sets
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting
 
@@ -38,7 +39,7 @@ def folders(tmp_path):
 @pytest.mark.parametrize(
     ("model", "stage", "falling"),
     [
-        ("photo", 0, ["exposure"]),
+        ("photo", 0, ["l1", "matched", "need"]),
         ("photo", 1, ["l1", "ssim"]),
         ("fluorescence", 0, ["log_error"]),
         ("polynet", 0, ["ssim"]),
@@ -49,7 +50,7 @@ def folders(tmp_path):
 def test_each_loss_can_be_driven_down(model, stage, falling):
     setting = Setting(**images(model), seed=0, device=torch.device("cpu"), paper=False)
     for name in falling:
-        network = run.ARCHITECTURES[model]()
+        network = run._initial_model(model, None, {}, setting)
         own = run._STAGES[model](network, setting)[stage]
         optimiser, losses = torch.optim.Adam(own.module.parameters(), 2e-4), []
         for _ in range(5):
@@ -165,3 +166,37 @@ def test_bad_folders_are_named_before_training(folders, tmp_path, spoil, cause):
     with pytest.raises(ValueError, match=cause):
         train("polynet", **folders, output=tmp_path / "w")
     assert not list(tmp_path.glob("w*"))
+
+
+@pytest.fixture
+def brackets(tmp_path):
+    for scene in range(4):
+        (folder := tmp_path / f"brackets/{scene}").mkdir(parents=True)
+        for name, divisor in (("0", 9), ("1", 3), ("fused", 1)):
+            Image.fromarray(well_lit(40 + scene, 48) // divisor).save(folder / f"{name}.png")
+    return tmp_path / "brackets"
+
+
+def test_photo_holds_out_whole_scenes_of_its_further_sets(brackets):
+    def heights(split):
+        extra = {"brackets": brackets, "lit": [well_lit(20 + i, 30) for i in range(4)]}
+        sets = open_sets(Setting(LOW, HIGH, 0, torch.device("cpu"), False, extra, split))
+        return [
+            len(each[i][0].pixels) for each in (sets.brackets, sets.lit) for i in range(len(each))
+        ]
+
+    assert heights("validation") == [43, 43, 23]
+    assert sorted(heights("training") + heights("validation")) == sorted(heights("all"))
+
+
+def test_photo_trains_on_all_its_sets_and_names_what_is_missing(brackets, tmp_path):
+    given = {"low": LOW, "high": HIGH, "steps": 2, "output": tmp_path / "w", "brackets": brackets}
+    with pytest.raises(ValueError, match="`clean`"):
+        train("photo", noisy=LOW, **given)
+    with pytest.raises(TypeError, match="polynet takes no brackets"):
+        train("polynet", **given)
+    weights = train("photo", lit=HIGH, noisy=LOW, clean=LOW, init="photo", **given)
+    assert enhance(dark_photo(), model=weights).mean() > 50
+    (brackets / "2/fused.png").unlink()
+    with pytest.raises(ValueError, match="2 must hold some frames, and one image named fused"):
+        train("photo", overwrite=True, **given)

@@ -1,9 +1,11 @@
-// The passes before and after the photo network. models/photo.py has the same in plain torch.
+// The passes before and after the photo denoiser. They lay pixels out, around the maths of the ops.
 #include <algorithm>
 #include <cmath>
 
 #include "cpu/inference.h"
-#include "cpu/kernels/rows.h"
+#include "cpu/kernels/slicer.h"
+#include "math/blocks.h"
+#include "math/power_map.h"
 
 namespace lowlight::cpu::LOWLIGHT_ISA {
 
@@ -13,58 +15,9 @@ namespace {
 
 using S = Simd<float>;
 using V = S::Value;
-constexpr float kToe = 0.08f, kHighlightShare = 0.2f;
-// The network sees kSpread * pixel - kCentre.
-constexpr float kSpread = 4, kCentre = 1.5f;
-
-LOWLIGHT_INLINE V unit(V x) {
-  x = x > V{} ? x : V{};
-  return x < S::all(1) ? x : S::all(1);
-}
-
-LOWLIGHT_INLINE V to_light(V pixels) {
-  pixels = unit(pixels);
-  return pixels * (pixels + kToe) * (1 / (1 + kToe));
-}
-
-LOWLIGHT_INLINE V from_light(V light) {
-  const V scaled = light * (1 + kToe);
-  return scaled / (S::sqrt(scaled + kToe * kToe / 4) + kToe / 2);
-}
-
-LOWLIGHT_INLINE V expose(V light, float gain) {
-  const V shoulder = gain * light / (1 + (gain - 1) * light);
-  return shoulder + (light - shoulder) * kHighlightShare;
-}
-
-LOWLIGHT_INLINE V unexpose(V light, float gain) {
-  const V b = gain - (gain - 1) * (kHighlightShare + light);
-  return 2 * light / (b + S::sqrt(b * b + 4 * kHighlightShare * (gain - 1) * light));
-}
-
-// One colour of a block.
-typedef float Square __attribute__((vector_size(16), aligned(4), may_alias));
-
-LOWLIGHT_INLINE Square mean(Square x) {
-  x += Square{x[1], x[0], x[3], x[2]};
-  return (x + Square{x[2], x[3], x[0], x[1]}) * 0.25f;
-}
-
-LOWLIGHT_INLINE void without_pattern(const float* changes, const float* block, float* limited) {
-  Square spread{};
-  LOWLIGHT_UNROLL
-  for (int c = 0; c < 3; ++c) {
-    const Square values = reinterpret_cast<const Square*>(block)[c], detail = values - mean(values);
-    spread += detail > -detail ? detail : -detail;
-  }
-  const Square most = 2 * mean(spread);
-  LOWLIGHT_UNROLL
-  for (int c = 0; c < 3; ++c) {
-    const Square change = reinterpret_cast<const Square*>(changes)[c], common = mean(change);
-    const Square detail = change - common < most ? change - common : most;
-    reinterpret_cast<Square*>(limited)[c] = common + (detail > -most ? detail : -most);
-  }
-}
+using math::kBlockSamples;
+using math::kColours;
+using math::kCorners;
 
 // Calls `body(T{}, white)` for the type of the samples.
 template <class Body>
@@ -74,44 +27,176 @@ void with_sample_type(Sample sample, Body body) {
   body(float{}, 1.f);
 }
 
-// Of a position that may lie past the end of `size` pixels.
+// Of a position that may lie outside `size` pixels.
 int64_t source_of(int64_t position, int64_t size, bool mirror) {
+  if (position < 0) return -position;
   return position < size ? position : mirror ? 2 * size - 2 - position : size - 1;
 }
+
+// Finishes runs of a row, which lie in one buffer for each colour.
+class Finisher {
+ public:
+  explicit Finisher(const PhotoOutput& op) : op_(op), slicer_(op.slicing) {}
+
+  void row_of_pixels(int64_t n, int64_t y, int64_t x, int count) {
+    float* const light[] = {light_[0], light_[1], light_[2]};
+    with_sample_type(op_.source.sample, [&](auto type, float white) {
+      const auto* source = op_.source.at<decltype(type)>(n, op_.top + y, op_.left + x);
+      split_colours(source, op_.source_scale / white, count, light[0], light[1], light[2]);
+    });
+    for (int c = 0; c < kColours; ++c) {
+      for (int i = 0; i < count; i += S::kLanes) {
+        S::store(light[c] + i, math::to_light<S>(S::load(light[c] + i)));
+      }
+      std::fill_n(exponents_[c], count, op_.exponents[c]);
+    }
+    finish(n, y, x, count, light, 0);
+  }
+
+  // Both rows of the blocks in row `block_row`, as far as they are wanted.
+  void row_of_blocks(int64_t n, int64_t block_row, int64_t x, int count) {
+    const int odd = int((op_.left + x) % 2), blocks = (odd + count + 1) / 2;
+    denoise(n, block_row, (op_.left + x) / 2, blocks);
+    for (int c = 0; c < kColours; ++c) {
+      interleave(outputs_[kBlockSamples + c], outputs_[kBlockSamples + c], blocks, exponents_[c]);
+    }
+    for (int half = 0; half < 2; ++half) {
+      const int64_t y = 2 * block_row + half - op_.top;
+      if (y < 0 || y >= op_.pixels.height) continue;
+      for (int c = 0; c < kColours; ++c) {
+        const int corner = kCorners * c + 2 * half;
+        interleave(samples_[corner], samples_[corner + 1], blocks, light_[c]);
+      }
+      finish(n, y, x, count, {light_[0] + odd, light_[1] + odd, light_[2] + odd}, odd);
+    }
+  }
+
+ private:
+  template <class T>
+  static void split_colours(const T* __restrict pixels, float factor, int count,
+                            float* __restrict red, float* __restrict green,
+                            float* __restrict blue) {
+    for (int i = 0; i < count; ++i) {
+      red[i] = float(pixels[3 * i]) * factor;
+      green[i] = float(pixels[3 * i + 1]) * factor;
+      blue[i] = float(pixels[3 * i + 2]) * factor;
+    }
+  }
+
+  template <class T>
+  static void join_colours(const float* __restrict red, const float* __restrict green,
+                           const float* __restrict blue, float white, int count,
+                           T* __restrict pixels) {
+    const auto stored = [white](float value) {
+      return std::is_integral_v<T> ? T(int(value * white + 0.5f)) : T(value);
+    };
+    for (int i = 0; i < count; ++i) {
+      pixels[3 * i] = stored(red[i]);
+      pixels[3 * i + 1] = stored(green[i]);
+      pixels[3 * i + 2] = stored(blue[i]);
+    }
+  }
+
+  static void interleave(const float* even, const float* odd, int count, float* __restrict row) {
+    for (int i = 0; i < count; ++i) row[2 * i] = even[i], row[2 * i + 1] = odd[i];
+  }
+
+  template <int kChannels>
+  static void split_channels(const Images& images, int64_t n, int64_t y, int64_t x, int count,
+                             const Rows<float>& rows) {
+    const float* pixel = images.at(n, y, x);
+    for (int i = 0; i < count; ++i, pixel += images.pixel_stride) {
+      LOWLIGHT_UNROLL
+      for (int c = 0; c < kChannels; ++c) rows[c][i] = pixel[c];
+    }
+  }
+
+  // Leaves the light of each sample in `samples_`, and the exponents at the end of `outputs_`.
+  void denoise(int64_t n, int64_t y, int64_t x, int count) {
+    split_channels<kBlockSamples>(op_.source, n, y, x, count, samples_);
+    split_channels<kPhotoOutputs>(op_.outputs, n, y, x, count, outputs_);
+    const V undoing = S::all(1 / op_.gain);
+    for (int i = 0; i < count; i += S::kLanes) {
+      V samples[kBlockSamples], changes[kBlockSamples];
+      for (int k = 0; k < kBlockSamples; ++k) {
+        samples[k] = S::load(samples_[k] + i), changes[k] = S::load(outputs_[k] + i);
+      }
+      math::without_pattern(changes, samples);
+      for (int k = 0; k < kBlockSamples; ++k) {
+        const V exposed =
+            (samples[k] + op_.centre) * (1 / op_.spread) + changes[k] * op_.of_changes;
+        S::store(samples_[k] + i, math::darken<S>(math::to_light<S>(exposed), undoing));
+      }
+      for (int c = 0; c < kColours; ++c) {
+        float* exponent = outputs_[kBlockSamples + c] + i;
+        const V logarithm = S::load(exponent) * (op_.of_exponents / float(math::kLn2));
+        S::store(exponent, S::exp2(logarithm) * op_.exponents[c]);
+      }
+    }
+  }
+
+  void finish(int64_t n, int64_t y, int64_t x, int count, float* const (&colours)[kColours],
+              int first_exponent) {
+    slicer_.start(n, y, x, count);
+    slicer_.tone(colours, count);
+    for (int c = 0; c < kColours; ++c) {
+      for (int i = 0; i < count; i += S::kLanes) {
+        const V value = math::clamp_to_unit<S>(S::load(colours[c] + i) * op_.scale);
+        const V exponent = S::load(exponents_[c] + first_exponent + i);
+        S::store(colours[c] + i, math::Power<S>(value, exponent, V{}).value());
+      }
+    }
+    with_sample_type(op_.pixels.sample, [&](auto type, float white) {
+      auto* target = op_.pixels.at<decltype(type)>(n, y, x);
+      join_colours(colours[0], colours[1], colours[2], white, count, target);
+    });
+  }
+
+  const PhotoOutput& op_;
+  Slicer<float> slicer_;
+  Rows<float> samples_{kBlockSamples, kRun / 2 + 1}, outputs_{kPhotoOutputs, kRun / 2 + 1};
+  Rows<float> light_{kColours, kRun + 2}, exponents_{kColours, kRun + 2};
+};
 
 }  // namespace
 
 void photo_input(const PhotoInput& op) {
   const Images &pixels = op.pixels, &blocks = op.blocks;
   const int width = int(pixels.width), padded = int(2 * blocks.width);
-  const bool mirror = blocks.height < pixels.height && blocks.width < pixels.width;
+  const int64_t rimmed_height = pixels.height + 2 * op.rim, rimmed_width = width + 2 * op.rim;
+  const bool mirror = blocks.height < rimmed_height && blocks.width < rimmed_width;
+  // The rim is mirrored first, and then what fills the last blocks.
+  const auto source = [&](int64_t position, int64_t size) {
+    return source_of(source_of(position, size + 2 * op.rim, mirror) - op.rim, size, true);
+  };
   parallel_for(blocks.count * blocks.height, 6 * padded, [&](int64_t begin, int64_t end) {
     const Rows<float> rows(2, 3 * padded);
     for (int64_t index = begin; index < end; ++index) {
       const int64_t n = index / blocks.height, y = index % blocks.height;
       for (int half = 0; half < 2; ++half) {
-        float* row = rows[half];
+        float* row = rows[half] + 3 * op.rim;
         with_sample_type(pixels.sample, [&](auto type, float white) {
-          const int64_t from = source_of(2 * y + half, pixels.height, mirror);
-          const auto* source = pixels.at<decltype(type)>(n, from, 0);
-          for (int i = 0; i < 3 * width; ++i) row[i] = float(source[i]) / white;
+          const auto* from = pixels.at<decltype(type)>(n, source(2 * y + half, pixels.height), 0);
+          for (int i = 0; i < 3 * width; ++i) row[i] = float(from[i]) * (op.scale / white);
         });
         for (int i = 0; i < 3 * width; i += S::kLanes) {
-          const V light = expose(to_light(S::load(row + i) * op.scale), op.gain);
-          S::store(row + i, from_light(light) * kSpread - kCentre);
+          const V light = math::brighten<S>(math::to_light<S>(S::load(row + i)), S::all(op.gain));
+          S::store(row + i, math::from_light<S>(light) * op.spread - op.centre);
         }
-        for (int x = width; x < padded; ++x) {
-          std::copy_n(row + 3 * source_of(x, width, mirror), 3, row + 3 * x);
-        }
+        const auto fill = [&](int x) {
+          std::copy_n(row + 3 * source(x, width), 3, rows[half] + 3 * x);
+        };
+        for (int x = 0; x < op.rim; ++x) fill(x);
+        for (int x = op.rim + width; x < padded; ++x) fill(x);
       }
       const float *upper = rows[0], *lower = rows[1];
       for (int64_t x = 0; x < blocks.width; ++x, upper += 6, lower += 6) {
         float* block = blocks.at(n, y, x);
-        for (int c = 0; c < 3; ++c) {
+        for (int c = 0; c < kColours; ++c) {
           const float square[] = {upper[c], upper[3 + c], lower[c], lower[3 + c]};
-          std::copy_n(square, 4, block + 4 * c);
+          std::copy_n(square, kCorners, block + kCorners * c);
         }
-        std::copy_n(op.cues, 2, block + kBlockSamples);
+        std::copy_n(op.conditioning, 2, block + kBlockSamples);
       }
     }
   });
@@ -119,44 +204,18 @@ void photo_input(const PhotoInput& op) {
 
 void photo_output(const PhotoOutput& op) {
   const Images& pixels = op.pixels;
-  const int samples = int(3 * pixels.width);
-  const int64_t first = op.left / 2, last = (op.left + pixels.width - 1) / 2;
-  const float log2_weight = op.exponent_weight / float(math::kLn2);
-  parallel_for(pixels.count * pixels.height, samples, [&](int64_t begin, int64_t end) {
-    const Rows<float> rows(3, samples + 6);
-    for (int64_t index = begin; index < end; ++index) {
-      const int64_t n = index / pixels.height, y = index % pixels.height, row = op.top + y;
-      float *values = rows[0], *changes = rows[1], *exponents = rows[2];
-      for (int64_t x = first, i = 0; x <= last; ++x, i += 6) {
-        const float* block = op.blocks.at(n, row / 2, x);
-        const float* advice = op.advice.at(n, row / 2, x);
-        float change[kBlockSamples];
-        without_pattern(advice, block, change);
-        LOWLIGHT_UNROLL
-        for (int k = 0; k < 6; ++k) {
-          values[i + k] = block[k % 3 * 4 + k / 3 + row % 2 * 2];
-          changes[i + k] = change[k % 3 * 4 + k / 3 + row % 2 * 2];
-          exponents[i + k] = advice[kBlockSamples + k % 3] * log2_weight + op.log2_balance[k % 3];
-        }
+  const bool blocks = op.outputs.data != nullptr;
+  const int64_t first = blocks ? op.top / 2 : 0;
+  const int64_t rows = blocks ? (op.top + pixels.height + 1) / 2 - first : pixels.height;
+  parallel_for(pixels.count * rows, 6 * pixels.width, [&](int64_t begin, int64_t end) {
+    Finisher finisher(op);
+    // A run's place in the grid is worked out once for all the rows below it.
+    for (int64_t x = 0; x < pixels.width; x += kRun) {
+      const int count = int(std::min<int64_t>(pixels.width - x, kRun));
+      for (int64_t index = begin; index < end; ++index) {
+        const int64_t n = index / rows, y = first + index % rows;
+        blocks ? finisher.row_of_blocks(n, y, x, count) : finisher.row_of_pixels(n, y, x, count);
       }
-      for (int i = 0; i < samples + 3; i += S::kLanes) {
-        V value = (S::load(values + i) + kCentre) * (1 / kSpread);
-        value += S::load(changes + i) * op.change_weight;
-        if (op.new_gain != op.gain) {
-          value = from_light(expose(unexpose(to_light(value), op.gain), op.new_gain));
-        }
-        value = unit(value * op.scale);
-        const V exponent = S::exp2(S::load(exponents + i));
-        S::store(values + i, value > V{} ? S::exp2(S::log2(value) * exponent) : V{});
-      }
-      values += op.left % 2 * 3;
-      with_sample_type(pixels.sample, [&](auto type, float white) {
-        using T = decltype(type);
-        T* target = pixels.at<T>(n, y, 0);
-        for (int i = 0; i < samples; ++i) {
-          target[i] = std::is_integral_v<T> ? T(int(values[i] * white + 0.5f)) : T(values[i]);
-        }
-      });
     }
   });
 }

@@ -1,64 +1,115 @@
-"""A photo's exposure and colour balance."""
+"""Decides a photo's range, its one curve, and how noisy it is."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from lowlight_ext.image.ranges import Range
+from lowlight_ext.image.cells import Cell
+from lowlight_ext.image.ranges import Range, normalise
 from lowlight_ext.methods.colour import ColourAnalyser
 from lowlight_ext.methods.messages import Experiment
-from lowlight_ext.methods.parameters import Parameters, bounded
-from lowlight_ext.methods.thumbnail import Thumbnail
+from lowlight_ext.methods.photo.parameters import Exposure
+from lowlight_ext.methods.photo.thumbnail import thumbnail
 from lowlight_ext.networks import Photo
-from lowlight_ext.networks.balance import colour_cast
-from lowlight_ext.networks.exposure import expose
-from lowlight_ext.options import Options
+from lowlight_ext.networks.grain import measure_noise, spread_patches
 
-
-@dataclass(frozen=True)
-class Exposure(Parameters):
-    """docs/formats.md describes the fields."""
-
-    gain: float = bounded(1, 1e6)
-    scale: float = bounded(1, 1e6)
-    red: float = bounded(0.01, 100)
-    green: float = bounded(0.01, 100)
-    blue: float = bounded(0.01, 100)
-    grey: float = bounded(0, 1)
-
-    @property
-    def balance(self) -> tuple[float, float, float]:
-        return self.red, self.green, self.blue
-
-    def denoises(self) -> bool:
-        return self.gain != 1
-
-    @classmethod
-    def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:
-        if options.strength <= 1 and all(each.gain == each.scale == 1 for each in groups):
-            return None
-        stops = ", ".join(f"{math.log2(each.gain):.1f}" for each in groups)
-        return (
-            f"brightened non-linearly by {stops} stops of exposure and a per-pixel exponent at "
-            f"strength {options.strength:g}"
-        )
+_PATCHES = 160  # Of a plane, in which noise is measured.
+_MOST_PATCHES = 4096
+# Rounding to 8 bits and JPEG leave steps and blocks like noise of this deviation, even where
+# they have left no noise to measure.
+_GRAIN_OF_8_BITS = 0.7 / 255
+_VIDEO_BLACK, _VIDEO_WHITE = 16, 235
 
 
 class PhotoAnalyser(ColourAnalyser):
     def __init__(self, experiment: Experiment, network: Photo) -> None:
         super().__init__(experiment, Exposure)
-        self._network = network
+        self._network, self._largest = network, np.zeros(experiment.groups[-1].stop)
+        self._patches: list[NDArray[Any]] = []
 
-    def parameters(self, thumbnail: Thumbnail, ranges: Sequence[Range]) -> Exposure:
-        network, (colours, centre) = self._network, thumbnail.colours(ranges)
-        nominal = self.experiment.options.in_range in ("auto", "dtype")
-        scale = thumbnail.unused_depth(ranges[0][1]) if nominal else 1.0
-        like = next(network.parameters())
-        scaled = torch.from_numpy((colours * scale).clip(0, 1)).to(like).expand(3, -1)
-        gain = network.meter.choose_gain(scaled, torch.from_numpy(centre).to(like))
-        cast = colour_cast(expose(scaled, gain)) if gain > 1 else like.new_zeros(3)
-        red, green, blue = network.balance(cast[None], like.new_tensor([[gain]]))[0].tolist()
-        return Exposure(gain, scale, red, green, blue, thumbnail.is_grey_as_rgb())
+    def add(self, cell: Cell) -> None:
+        super().add(cell)
+        if cell.pixels.dtype != np.uint8:
+            finite = np.isfinite(cell.pixels) if cell.pixels.dtype.kind == "f" else True
+            self._largest = np.maximum(
+                self._largest, cell.pixels.max((1, 2), initial=0, where=finite)
+            )
+        area = (cell.rows[1] - cell.rows[0]) * (cell.columns[1] - cell.columns[0])
+        count = max(round(_PATCHES * area), 4)
+        patches = spread_patches(cell.pixels, count)
+        usable = np.isfinite(patches).all(axis=(1, 2, 3))
+        if cell.alpha is not None:
+            usable &= (spread_patches(cell.alpha[None], count) > 0).mean(axis=(1, 2, 3)) > 0.9
+        self._patches.append(patches[usable])
+        if sum(map(len, self._patches)) > _MOST_PATCHES:
+            self._patches = [np.concatenate(self._patches)[::2]]
+
+    def decide(
+        self, group: int, limits: Sequence[Range], seen: NDArray[Any]
+    ) -> tuple[Sequence[Range], Exposure]:
+        network, in_range, white = self._network, self.experiment.options.in_range, limits[0][1]
+        channels = self.experiment.groups[group]
+        levels = seen if in_range in ("auto", "dtype") else seen[:, :0]
+        coarse = bool(levels.size)
+        if self.experiment.dtype != np.uint8:
+            with np.errstate(over="ignore", invalid="ignore"):
+                levels = levels / white * 255
+                coarse &= bool((abs(levels - levels.round()) < 0.01).all())
+        # A very dark 8-bit photo is as low as 12 bits in 16, but keeps its steps in any dtype.
+        largest = float(self._largest[channels].max())
+        scale = 1.0 if coarse or not levels.size else _unused_depth(largest / white)
+        patches = np.concatenate(self._patches)[:, channels]
+        noise = measure_noise((normalise(patches, limits) * np.float32(scale)).clip(0, 1))
+        if (
+            in_range == "auto"
+            and network.cells
+            and levels.size
+            and _is_video(levels, noise.deviation() * 255)
+        ):
+            limits = [(white * _VIDEO_BLACK / 255, white * _VIDEO_WHITE / 255)] * len(limits)
+
+        grey = len(seen) == 3 and bool((seen == seen[0]).all())
+        visible = max(noise.deviation(), _GRAIN_OF_8_BITS * coarse) if network.cells else None
+        readings = self._readings(group, limits, scale, noise.of_sensor())
+        if readings is None:
+            return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible)
+        curve = torch.cat([each.flatten() for each in network.curve(readings)])
+        gain, red, green, blue, saturation, lift = curve.tolist()
+        return limits, Exposure(gain, scale, red, green, blue, grey, saturation, lift, visible)
+
+    def _readings(
+        self, group: int, limits: Sequence[Range], scale: float, noise: float
+    ) -> torch.Tensor | None:
+        """Return the mean of what the meter reads in each sheet that is not all black."""
+        network, readings, weights = self._network, [], []
+        like = network.balance.weight
+        for sheet in self.sheets[group].all():
+            colours, visible = thumbnail(sheet, limits, scale, network.thumbnail_side, cropped=True)
+            if mean := float(colours[:, visible].mean()):
+                shown = slice(None) if visible.all() else torch.from_numpy(visible.ravel())
+                pictures = like.new_tensor(colours[None])
+                readings.append(network.read(pictures, like.new_tensor([noise / mean]), shown))
+                weights.append(sheet.seen.mean())
+        if not readings:
+            return None
+        return like.new_tensor([[each / sum(weights) for each in weights]]) @ torch.cat(readings)
+
+
+def _unused_depth(largest: float) -> float:
+    """Return the factor by which 8- or 12-bit data falls short of 16 bits, or 1."""
+    top = largest * 65535
+    return 65535 / (255 if top <= 255 else 4095) if 0 < top <= 4095 else 1.0
+
+
+def _is_video(levels: NDArray[Any], noise: float) -> bool:
+    """Return whether C×P levels of 0 to 255 start at a video's black, and stay under its white."""
+    if levels.shape[1] < 256 or np.mean(levels < _VIDEO_BLACK - 3) > 0.005:
+        return False
+    floors, top = np.percentile(levels, 0.5, axis=1), np.percentile(levels, 99.9)
+    from_black = floors.min() <= _VIDEO_BLACK + 2 and floors.max() <= _VIDEO_BLACK + 6
+    # A bright photo with faded blacks is told from a frame of video by where its white is.
+    to_white = top <= _VIDEO_WHITE + 3 and (top >= _VIDEO_WHITE - 10 or levels.mean() < 70)
+    return bool(from_black and to_white and top - floors.min() > 4 + 10 * noise)

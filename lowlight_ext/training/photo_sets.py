@@ -1,0 +1,83 @@
+"""The kinds of photo from which the `photo` model learns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from lowlight_ext.io.folders import image_files
+from lowlight_ext.training.sources import Examples, Images, Picture, Source
+from lowlight_ext.training.stage import Setting
+
+REFERENCE = "fused"
+_HELD_OUT = 6  # One scene in so many, of the sets that have no validation folder of their own.
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some examples of a source, and some pictures of each."""
+
+    source: Source
+    indices: Sequence[int]
+    pictures: slice
+
+    @property
+    def largest(self) -> int:
+        return self.source.largest
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Sequence[Picture]:
+        return self.source[self.indices[index]][self.pictures]
+
+
+@dataclass(frozen=True)
+class Sets:
+    pairs: Source
+    """Dark and well-lit."""
+    lit: Source
+    brackets: Source | None
+    """A frame and its scene's reference."""
+    noisy: Source | None
+    """Noisy and clean, at one exposure."""
+
+
+def is_held_out(scene: int) -> bool:
+    """Return whether validation takes the scene at this place in the order of names."""
+    return scene % _HELD_OUT == _HELD_OUT // 2
+
+
+def bracketed_scenes(folder: Images) -> list[list[tuple[Path, Path]]]:
+    """Return the frames of each subfolder, each with the subfolder's reference."""
+    if not isinstance(folder, str | Path):
+        raise TypeError("brackets must be a folder, with a subfolder for each scene")
+    scenes = []
+    files = sorted(image_files(Path(folder)), key=lambda path: path.parent)
+    for scene, found in groupby(files, key=lambda path: path.parent):
+        frames = list(found)
+        references = [path for path in frames if path.stem == REFERENCE]
+        if len(references) != 1 or len(frames) < 2:
+            raise ValueError(f"{scene} must hold some frames, and one image named {REFERENCE}")
+        scenes.append([(path, references[0]) for path in frames if path.stem != REFERENCE])
+    return scenes
+
+
+def open_sets(setting: Setting) -> Sets:
+    def part(source: Source, scenes: Sequence[int] | None = None) -> Source | None:
+        wanted = {"training": False, "validation": True}.get(setting.split)
+        numbers = enumerate(scenes or range(len(source)))
+        indices = [index for index, scene in numbers if wanted in (None, is_held_out(scene))]
+        return Part(source, indices, slice(None)) if indices else None
+
+    pairs = Examples(setting.needs("low"), setting.needs("high"))
+    lit = brackets = noisy = None
+    if "lit" in setting.extra:
+        lit = part(Examples(setting.needs("lit")))
+    if setting.extra.keys() & {"noisy", "clean"}:
+        noisy = part(Examples(setting.needs("noisy"), setting.needs("clean")))
+    if "brackets" in setting.extra:
+        scenes = bracketed_scenes(setting.extra["brackets"])
+        numbers = [number for number, frames in enumerate(scenes) for _ in frames]
+        brackets = part(Examples.of_files([pair for each in scenes for pair in each]), numbers)
+    return Sets(pairs, lit or Part(pairs, range(len(pairs)), slice(1, 2)), brackets, noisy)
