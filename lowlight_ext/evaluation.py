@@ -13,6 +13,7 @@ from tabulate import tabulate
 from tqdm.auto import tqdm
 
 from lowlight_ext import metrics
+from lowlight_ext.image.depth import at_full_depth
 from lowlight_ext.io.folders import image_files, pair_by_stem
 from lowlight_ext.io.formats import read_picture
 from lowlight_ext.io.text import printable
@@ -50,7 +51,7 @@ def evaluate(
     rows = {}
     for file in tqdm(files, disable=None, leave=False, unit="image"):
         dark = read_picture(file)
-        reference = read_picture(partners[file]) if high else None
+        reference = at_full_depth(read_picture(partners[file])) if high else None
         if reference is not None and reference.shape != dark.shape:
             raise ValueError(
                 f"a pair must have one shape: {file} is {dark.shape} but {partners[file]} is "

@@ -115,6 +115,18 @@ def test_evaluate_writes_a_table_csv_and_json(tmp_path, capsys):
     assert float(rows[1]["psnr"]) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("model", ["photo", "selfennet"])
+def test_12_bit_pairs_score_as_their_8_bit_twins(tmp_path, model):
+    scores = []
+    for factor, dtype in ((1, np.uint8), (4095 / 255, np.uint16)):
+        for folder, image in (("dark", dark_photo()), ("lit", well_lit())):
+            (tmp_path / folder).mkdir(exist_ok=True)
+            tifffile.imwrite(f"{folder}/a.tif", (image * factor).round().astype(dtype))
+        assert run(f"evaluate --low dark --high lit --model {model} --json s --overwrite") == 0
+        scores.append(json.loads((tmp_path / "s").read_text())["mean"]["psnr"])
+    assert scores[1] == pytest.approx(scores[0], abs=0.3)
+
+
 def test_trained_weights_work_at_once():
     assert run("train polynet --low low --high high -o w --steps 2 --branches 2 --degree 2") == 0
     assert run("enhance low/a.png -o out.png --model w") == 0

@@ -12,6 +12,7 @@ from lowlight_ext.image import ranges
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods.base import Method, N
+from lowlight_ext.methods.depth import WithTrueWhite
 from lowlight_ext.methods.messages import Analyser, Experiment, Finding, Group, L, P
 from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.methods.sheets import Sheets
@@ -52,7 +53,7 @@ class ColourMethod(Method[N, P, L]):
     white_from_dtype = True
 
     def analyser(self, experiment: Experiment) -> Analyser:
-        return ColourAnalyser(experiment, self.parameters)
+        return WithTrueWhite(ColourAnalyser(experiment, self.parameters), experiment)
 
     def as_seen(self, values: Tensor, group: Group[P]) -> Tensor:
         return values.clamp(0, 1)

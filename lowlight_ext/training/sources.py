@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.image.depth import at_full_depth
 from lowlight_ext.image.ranges import photo_white
 from lowlight_ext.io import fingerprints
 from lowlight_ext.io.folders import image_files, pair_by_stem
@@ -93,6 +94,7 @@ def _load(name: str, item: Path | NDArray[Any]) -> Picture:
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
         raise ValueError(f"{name} must be a grey or colour image, but has shape {pixels.shape}")
+    pixels = at_full_depth(pixels[..., :3])
     if pixels.dtype.kind not in "uif":
         raise TypeError(f"{name} must hold integers or floats, not {pixels.dtype}")
     if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():

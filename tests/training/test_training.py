@@ -108,6 +108,17 @@ def test_a_killed_run_resumes_to_the_same_weights(model, tmp_path, monkeypatch):
     assert load_network(tmp_path / "cut").digest == load_network(tmp_path / "whole").digest
 
 
+def test_12_bit_pairs_teach_as_their_8_bit_twins(tmp_path):
+    losses = []
+    for factor, dtype in ((1, np.uint8), (4095 / 255, np.uint16)):
+        low, high = ([(each * factor).round().astype(dtype)] for each in (dark_photo(), well_lit()))
+        reports = []
+        options = {"steps": 2, "watch": lambda _, history, kept=reports: kept.extend(history)}
+        train("polynet", low=low, high=high, output=tmp_path / dtype.__name__, **options)
+        losses.append(reports[0].losses)
+    assert losses[1] == pytest.approx(losses[0], rel=0.02)
+
+
 def test_other_images_of_the_same_number_do_not_resume_a_run(tmp_path):
     options = {"high": [well_lit()], "steps": 4, "output": tmp_path / "w"}
     train("polynet", low=[dark_photo()], watch=lambda *_: True, **options)

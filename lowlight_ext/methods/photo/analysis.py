@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.image.cells import Cell
+from lowlight_ext.image.depth import unused_depth
 from lowlight_ext.image.ranges import Range, normalise
 from lowlight_ext.methods.colour import ColourAnalyser
 from lowlight_ext.methods.messages import Experiment
@@ -58,9 +59,8 @@ class PhotoAnalyser(ColourAnalyser):
             with np.errstate(over="ignore", invalid="ignore"):
                 levels = levels / white * 255
                 coarse &= bool((abs(levels - levels.round()) < 0.01).all())
-        # A very dark 8-bit photo is as low as 12 bits in 16, but keeps its steps in any dtype.
         largest = float(self._largest[channels].max())
-        scale = 1.0 if coarse or not levels.size else _unused_depth(largest / white)
+        scale = 1.0 if coarse or not levels.size else unused_depth(seen, largest, white)
         patches = np.concatenate(self._patches)[:, channels]
         noise = measure_noise((normalise(patches, limits) * np.float32(scale)).clip(0, 1))
         if (
@@ -96,12 +96,6 @@ class PhotoAnalyser(ColourAnalyser):
         if not readings:
             return None
         return like.new_tensor([[each / sum(weights) for each in weights]]) @ torch.cat(readings)
-
-
-def _unused_depth(largest: float) -> float:
-    """Return the factor by which 8- or 12-bit data falls short of 16 bits, or 1."""
-    top = largest * 65535
-    return 65535 / (255 if top <= 255 else 4095) if 0 < top <= 4095 else 1.0
 
 
 def _is_video(levels: NDArray[Any], noise: float) -> bool:
