@@ -3,16 +3,20 @@
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import ablation
 import numpy as np
-from common import publish, table
-from data_sets import DATA, Method, cells, pairs
+from common import DOCS, publish, table
+from data_sets import DATA, Image, Method, cells, pairs
+from PIL import Image as Picture
+from scipy.ndimage import gaussian_filter
 from skimage import exposure, util
 
-from lowlight_ext import enhance, metrics
+from lowlight_ext import enhance, metrics, samples
 from lowlight_ext.io.folders import image_files
 from lowlight_ext.io.formats import read_picture
+from lowlight_ext.training.photo_sets import bracketed_scenes, is_held_out
 
 METHODS: dict[str, Method] = {
     **{f"`{name}`": partial(enhance, model=name) for name in ("photo", "polynet", "selfennet")},
@@ -22,21 +26,71 @@ METHODS: dict[str, Method] = {
     "CLAHE": lambda image: util.img_as_ubyte(exposure.equalize_adapthist(image)),
 }
 
+T = TypeVar("T")
 
-def lol(part: str) -> None:
-    images = pairs(f"lol/{part}/low", f"lol/{part}/high")
+
+def scores(methods: dict[str, Method], images: list[tuple[Image, Image]]) -> str:
     measures = [metrics.psnr, metrics.matched_psnr, metrics.ssim, metrics.ciede2000]
     rows = []
-    for name, method in METHODS.items():
+    for name, method in methods.items():
         results = ((method(low), high) for low, high in images)
         rows.append([name, *cells([[each(*pair) for each in measures] for pair in results])])
-    unchanged = sum(np.array_equal(enhance(high), high) for _, high in images)
+    return table(["Method", "PSNR", "Matched PSNR", "SSIM", "CIEDE2000"], rows)
+
+
+def held_out(items: list[T]) -> list[T]:
+    return [item for number, item in enumerate(items) if is_held_out(number)]
+
+
+def lol(part: str) -> None:
     publish(
-        "quality.md",
-        f"lol-{part}",
-        table(["Method", "PSNR", "Matched PSNR", "SSIM", "CIEDE2000"], rows),
-        f"`photo` returns {unchanged} of the {len(images)} well-lit references unchanged.",
+        "quality.md", f"lol-{part}", scores(METHODS, pairs(f"lol/{part}/low", f"lol/{part}/high"))
     )
+
+
+def outdoor() -> None:
+    methods = {"`photo`": enhance, "`photo`, `shadows=0`": partial(enhance, shadows=0)} | METHODS
+    publish(
+        "quality.md", "outdoor", scores(methods, pairs("outdoor/test/low", "outdoor/test/high"))
+    )
+
+
+def camera() -> None:
+    methods: dict[str, Method] = {
+        "Unchanged": np.copy,
+        "`photo`": partial(enhance, strength=0, preserve_range=True),
+        "Gaussian blur, σ 1.5": partial(gaussian_filter, sigma=(1.5, 1.5, 0)),
+    }
+    publish(
+        "quality.md", "camera", scores(methods, pairs("camera/test/noisy", "camera/test/clean"))
+    )
+
+
+def left_alone() -> None:
+    sets = {
+        "LOL's validation references": image_files(DATA / "lol/val/high"),
+        "Held-out photos of CID22 and CLIC": held_out(image_files(DATA / "lit")),
+        "Held-out brackets' darkest frames": [
+            scene[0][0] for scene in held_out(bracketed_scenes(DATA / "outdoor/train"))
+        ],
+        "DICM": image_files(DATA / "dicm"),
+    }
+    rows = []
+    for name, paths in sets.items():
+        errors = np.array(
+            [np.mean((enhance(x) / 255 - x / 255) ** 2) for x in map(read_picture, paths)]
+        )
+        counts = len(errors), sum(errors == 0), sum(errors <= 10**-3.5)
+        lowest = f"{-10 * np.log10(errors.max()):.1f}" if errors.any() else "∞"
+        rows.append([name, *map(str, counts), lowest])
+    headers = ["Set", "Photos", "Unchanged", "At 35 dB or more", "Lowest PSNR"]
+    publish("quality.md", "left-alone", table(headers, rows))
+
+
+def picture() -> None:
+    """The README's, which is made of bundled samples alone."""
+    before = samples.dim_photo()
+    Picture.fromarray(np.hstack([before, enhance(before)])).save(DOCS / "photo.jpg", quality=88)
 
 
 def dicm() -> None:
@@ -67,6 +121,10 @@ def losses() -> None:
 SECTIONS = {
     "lol-val": partial(lol, "val"),
     "lol-test": partial(lol, "test"),
+    "outdoor": outdoor,
+    "camera": camera,
+    "left-alone": left_alone,
     "dicm": dicm,
+    "picture": picture,
     "ablation": losses,
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "c229c4e0181a",
+    "photo": "02703ac47bcb",
     "fluorescence": "9a466b962d82",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",

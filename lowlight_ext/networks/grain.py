@@ -20,6 +20,8 @@ class Noise(NamedTuple):
     brightness: float
     colour: float | None
     """None for a grey photo."""
+    whiteness: float = 0
+    """1 if neighbouring pixels are independent, and 0 after demosaicing or compression."""
 
     def deviation(self) -> float:
         """Brightness counts for less, as a fine texture can pass for its noise."""
@@ -62,6 +64,6 @@ def measure_noise(patches: NDArray[np.float32]) -> Noise:
     # Texture grows with its scale, and noise does not.
     texture = max(np.median((coarse - medium)[flattest, 0]), 0) / 3
     brightness = math.sqrt(max(energy[flattest, 0].mean() - texture, 0) / energy.shape[1])
-    if grey:
-        return Noise(brightness, None)
-    return Noise(brightness, math.sqrt(np.percentile(energy[:, 1:].mean(axis=1), _FLAT)))
+    colour = None if grey else math.sqrt(np.percentile(energy[:, 1:].mean(axis=1), _FLAT))
+    finest_share = fine[flattest].sum() / max(energy[flattest].sum(), 1e-20)
+    return Noise(brightness, colour, float(np.interp(finest_share, (0.7, 0.9), (0, 1))))

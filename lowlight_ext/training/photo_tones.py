@@ -31,7 +31,7 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
     # Where a batch's examples come from, what is made of them, and how many there are.
     kinds = [
         (brackets, scenes.bracketed if sets.brackets else scenes.paired, 7),
-        (pairs, scenes.paired, 2),
+        (pairs, scenes.paired, 3),
         (lit, scenes.underexposed, 1),
         (lit, scenes.dim, 1),
         (pairs, scenes.dim, 1),

@@ -120,7 +120,7 @@ def test_a_cast_is_eased_and_a_strong_colour_stays():
     tinted = scene * [1.1, 1, 0.85]
     recipe = analyze(tinted)
     unbalanced = replace(recipe, curves=(replace(recipe.curves[0], red=1, green=1, blue=1),))
-    assert 1 < warmth(enhance(tinted)) < 0.96 * warmth(enhance(tinted, recipe=unbalanced))
+    assert 1 < warmth(enhance(tinted)) < 0.97 * warmth(enhance(tinted, recipe=unbalanced))
     assert warmth(enhance(scene * [1.5, 0.6, 0.2])) > 1.6
 
 

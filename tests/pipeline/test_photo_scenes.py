@@ -55,6 +55,7 @@ def test_hidden_pixels_set_no_tones():
         for under in np.uint8([0, 255])
     )
     assert analyze(black).curves == analyze(white).curves
+    assert np.array_equal(*(enhance(each, denoise=False)[seen] for each in (black, white)))
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             (exposure.scale, exposure.scale ** (share - 1)),
             [exponent**share for exponent in exposure.exponents],
             exposure.gain,
-            (of_changes * options.denoise, of_exponents),
+            (of_changes * options.denoise * (1 - exposure.kept), of_exponents),
         )
 
 

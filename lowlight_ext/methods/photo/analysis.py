@@ -22,6 +22,9 @@ _MOST_PATCHES = 4096
 # Rounding to 8 bits and JPEG leave steps and blocks like noise of this deviation, even where
 # they have left no noise to measure.
 _GRAIN_OF_8_BITS = 0.7 / 255
+# In good light the denoiser takes fine texture along with white noise, which looks like it. Holding
+# it back by this share saves more of the texture than it leaves of the noise.
+_KEPT_OF_WHITE_NOISE = 0.15
 _VIDEO_BLACK, _VIDEO_WHITE = 16, 235
 
 
@@ -78,7 +81,9 @@ class PhotoAnalyser(ColourAnalyser):
             return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible)
         curve = torch.cat([each.flatten() for each in network.curve(readings)])
         gain, red, green, blue, saturation, lift = curve.tolist()
-        return limits, Exposure(gain, scale, red, green, blue, grey, saturation, lift, visible)
+        kept = _KEPT_OF_WHITE_NOISE * noise.whiteness / gain if network.cells else 0
+        tones = gain, scale, red, green, blue, grey, saturation, lift
+        return limits, Exposure(*tones, visible, kept)
 
     def _readings(
         self, group: int, limits: Sequence[Range], scale: float, noise: float

@@ -25,6 +25,7 @@ class Exposure(Parameters):
     saturation: float = bounded(0, 100, default=1.0)
     lift: float = bounded(0, 100, default=0.0)
     grain: float | None = bounded(0, 1e6, default=None)
+    kept: float = bounded(0, 1, default=0.0)
 
     @property
     def exponents(self) -> tuple[float, float, float]:
