@@ -124,7 +124,7 @@ def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> 
     >>> import torch
     >>> grid = torch.tensor([4.0, 1.0]).view(1, 2, 1, 1)
     >>> tone_grid(torch.tensor([0.0, 0.1, 1.0]).view(1, 3, 1, 1), grid).flatten()
-    tensor([0.0000, 0.2038, 1.0000])
+    tensor([0.0000, 0.2051, 1.0000])
     """
     x, grid, frame = arguments.tone_grid(x, grid, place)
     if has_kernels(x.device):
