@@ -1,15 +1,22 @@
 """The tables of docs/quality.md for micrographs."""
 
+import itertools
 import time
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import tifffile
 from common import duration, hardware, publish, table
-from data_sets import Image, Method, cells, pairs
+from data_sets import DATA, Image, Method, cells, pairs
 from scipy.ndimage import gaussian_filter
-from skimage import restoration
+from scipy.spatial import KDTree
+from skimage import feature, filters, measure, restoration
 
 from lowlight_ext import enhance, metrics
+from lowlight_ext.io.folders import image_files
+
+DENOISE = partial(enhance, channel_axis=None, strength=0, preserve_range=True, dtype="float32")
 
 
 def _noise(image: Image) -> float:
@@ -43,4 +50,125 @@ def fmd() -> None:
     publish("quality.md", "fmd", table(headers, rows), hardware())
 
 
-SECTIONS = {"fmd": fmd}
+def _recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
+    """Return a camera's frames of a clean image, and their expected values."""
+    rng, (black, white) = np.random.default_rng(seed), np.percentile(clean, [0.1, 99.9])
+    light = 0.5 + photons * (clean - black).clip(0) / (white - black)
+    counts = 2 * rng.poisson(light) + rng.normal(100, 2.5, light.shape)
+    return np.rint(counts).astype(np.uint16), 100 + 2 * light
+
+
+def _psnr(result: Image, truth: Image) -> float:
+    span = np.ptp(np.percentile(truth, [0.1, 99.9]))
+    return float(20 * np.log10(span / np.sqrt(np.mean((result - truth) ** 2))))
+
+
+def _fitted_psnr(frames: Image, reference: Image) -> float:
+    """The long exposure has a gain and an offset of its own."""
+    lines = (np.polynomial.Polynomial.fit(frame.ravel(), reference.ravel(), 1) for frame in frames)
+    return _psnr(np.stack([line(f) for line, f in zip(lines, frames, strict=True)]), reference)
+
+
+def _stack_row(noisy: Image, score: Callable[[Image], float]) -> list[float]:
+    sigmas = itertools.product((0, 0.5, 0.8, 1.2, 2, 3), (0.5, 0.7, 1, 1.3, 1.7, 2.2))
+    blurs = (gaussian_filter(noisy.astype(float), (z, s, s)) for z, s in sigmas)
+    ours = (DENOISE(noisy, stack_axis=axis) for axis in (None, "auto"))
+    return [score(noisy), max(map(score, blurs)), *map(score, ours)]
+
+
+def stacks() -> None:
+    rows = {}
+    for seed, path in enumerate(image_files(DATA / "stacks/clean")):
+        noisy, truth = _recorded(tifffile.imread(path), 12, seed)
+        rows[path.stem.replace("_", " ")] = _stack_row(noisy, partial(_psnr, truth=truth))
+    rows["Mean"] = np.mean(list(rows.values()), axis=0).tolist()
+    noisy, long = (
+        tifffile.imread(DATA / f"stacks/scmos_{n}.tif") for n in ("noisy_tyx", "reference_yx")
+    )
+    rows["Real sCMOS"] = _stack_row(noisy, partial(_fitted_psnr, reference=long))
+    headers = ["PSNR", "Unchanged", "Best 3D Gaussian blur", "`stack_axis=None`", "`fluorescence`"]
+    publish(
+        "quality.md",
+        "stacks",
+        table(headers, [[name, *cells([row])] for name, row in rows.items()]),
+    )
+
+
+def _recall(image: Image, sigma: float, places: Image) -> float:
+    """Return the share of spots among the strongest peaks, of which one in twenty may be false."""
+    response = gaussian_filter(image, sigma) - gaussian_filter(image, 4 * sigma)
+    peaks = feature.peak_local_max(response, 2, exclude_border=False, num_peaks=4 * len(places))
+    distances, spots = KDTree(places).query(peaks)
+    true = distances <= 1 + sigma
+    taken = (
+        np.flatnonzero(np.cumsum(true) >= 0.95 * np.arange(1, len(true) + 1)).max(initial=-1) + 1
+    )
+    return len(np.unique(spots[:taken][true[:taken]])) / len(places)
+
+
+def spots() -> None:
+    rng, rows, background, side = np.random.default_rng(1), [], 25, 768
+    for sigma, ratio in itertools.product((0.7, 1.0, 1.5), (5, 7, 10)):
+        places = 32 * (
+            np.indices((side // 32,) * 2).reshape(2, -1).T
+            + rng.uniform(0.3, 0.7, (side**2 // 1024, 2))
+        )
+        down, across = np.exp(-(((np.arange(side) - places.T[..., None]) / sigma) ** 2) / 2)
+        added = down.T @ across * ratio * np.sqrt(background / np.pi) / sigma
+        noisy = rng.poisson(background + added).astype(float)
+        # The best blur for a spot has its own width.
+        images = noisy, gaussian_filter(noisy, sigma), DENOISE(noisy)
+        kept = [np.sum((each - background) * added) / np.sum(added**2) for each in images[1:]]
+        found = [_recall(each, sigma, places) for each in images]
+        rows.append([f"{sigma:g}", str(ratio), *(f"{value:.2f}" for value in (*kept, *found))])
+    blank = DENOISE(rng.poisson(background, (2048, 2048)))
+    raised = np.mean(np.abs(blank - background) > 0.75 * background**0.5)
+    headers = [
+        "σ",
+        "Ratio",
+        "Height: blur",
+        "Height: ours",
+        "Found: raw",
+        "Found: blur",
+        "Found: ours",
+    ]
+    note = f"Of pure noise, {1e4 * raised:.1f} pixels in 10,000 end over 0.75 deviations off."
+    publish("quality.md", "spots", table(headers, rows), note)
+
+
+def _nuclei(image: Image) -> Image:
+    """Return the centres of what Otsu's threshold finds, but for specks."""
+    regions = measure.regionprops(measure.label(image > filters.threshold_otsu(image)))
+    return np.reshape([region.centroid for region in regions if region.area >= 12], (-1, 2))
+
+
+def _agreement(found: Image, truth: Image) -> float:
+    """Return F1, where a centre within four pixels of a true one is right."""
+    distances, nearest = KDTree(truth).query(found)
+    return 2 * len(np.unique(nearest[distances <= 4])) / (len(found) + len(truth))
+
+
+def nuclei() -> None:
+    rows = []
+    for name, file in (
+        ("scanR", "xy_16bit__scanR_datatype_issue"),
+        ("BBBC022", "bbbc022_A02_s9_cyx"),
+    ):
+        clean = tifffile.imread(DATA / f"scientific/{file}.tif")
+        clean = clean.reshape(-1, *clean.shape[-2:])[0].astype(float)
+        truth = _nuclei(clean)
+        for photons in (3, 10):
+            noisy = _recorded(clean, photons, 0)[0].astype(float)
+            blurs = (_nuclei(gaussian_filter(noisy, sigma)) for sigma in (0.7, 1, 1.5, 2, 3))
+            found = (
+                _nuclei(noisy),
+                max(blurs, key=partial(_agreement, truth=truth)),
+                _nuclei(DENOISE(noisy)),
+            )
+            scores = [f"{len(each)} ({_agreement(each, truth):.2f})" for each in found]
+            rows.append([name, str(photons), str(len(truth)), *scores])
+    headers = ["Image", "Photons", "Original", "Noisy", "Best Gaussian blur", "`fluorescence`"]
+    publish("quality.md", "nuclei", table(headers, rows))
+
+
+SECTIONS = {"fmd": fmd, "stacks": stacks, "spots": spots, "nuclei": nuclei}

@@ -52,6 +52,10 @@ def test_the_analysis_reads_a_sample_and_the_rest_waits():
     result = enhance(stack, recipe=recipe)
     assert not read
     result[777].compute()
+    assert {*range(774, 781)} <= set(read)
+    assert len(read) == len(set(read)) <= 22  # One tile, and three planes on either side.
+    read.clear()
+    enhance(stack, recipe=analyze(plane, stack_axis=None))[777].compute()
     assert read == [777]
 
 

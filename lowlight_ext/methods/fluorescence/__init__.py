@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lowlight_ext import ops
 from lowlight_ext.image import ranges
-from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods.base import Method, denoised_by
 from lowlight_ext.methods.fluorescence import padding
 from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
