@@ -1,6 +1,8 @@
 """The Enhance widget. A timer looks at the viewer and at the work, and brings it up to date."""
 
 import math
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from napari_lowlight import layers, parts
 from napari_lowlight.controls import Controls
 from napari_lowlight.details import Details
 from napari_lowlight.loading import load_library
-from napari_lowlight.messages import Result
+from napari_lowlight.messages import Outcome
 from napari_lowlight.preview import Preview
 from napari_lowlight.tasks import Task
 
@@ -30,13 +32,14 @@ class EnhanceWidget(QWidget):
         super().__init__()
         # napari hands plugins a proxy, which makes a new wrapper for a layer on every access.
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
-        self.controls, self.details = Controls(), Details()
         self.status, self.bar = parts.status_line(), parts.progress_bar()
+        self.controls, self.details = Controls(), Details(self.status.setText)
+        self.together = self.controls.together
         self.preview = Preview(self.viewer, self.details.present, self.status.setText)
         self._build()
-        self._task: Task[list[Result]] | None = None
+        self._task: Task[Any] | None = None
         self._sources: list[Image] = []
-        self._results: list[Image] = []
+        self._results: list[tuple[Image, Image]] = []
         self._selected: list[Image] = []
         self._loading: Task[list[str]] | None = None
         self._timer = QTimer(self, interval=parts.POLL_MILLISECONDS)
@@ -51,10 +54,6 @@ class EnhanceWidget(QWidget):
             "One plane comes out just as it would within the whole stack",
             [("the whole stack", False), ("the current plane", True)],
         )
-        self.together = CheckBox(
-            text="One recipe for all layers",
-            tooltip="Adjust the selected layers alike, so that they can be compared",
-        )
         self.exponents = CheckBox(
             text="Also add the exponent map",
             tooltip="A hidden layer of the power that took each denoised pixel to its result",
@@ -65,6 +64,10 @@ class EnhanceWidget(QWidget):
         self.original.setToolTip("Switch between before and after")
         self.run = PushButton(text="Enhance", tooltip="Add the result as a new layer")
         self.cancel = PushButton(text="Cancel", tooltip="Stop, and keep nothing", visible=False)
+        self.folder = PushButton(
+            text="Apply to a folder…", tooltip="Enhance a folder's files with these settings"
+        )
+        self.folder.clicked.connect(self._start_folder)
         self.original.toggled.connect(self._compare)
         self.run.clicked.connect(self.start)
         self.cancel.clicked.connect(lambda: self._stop("Cancelled."))
@@ -73,8 +76,15 @@ class EnhanceWidget(QWidget):
         more = parts.form(*self.controls.more, self.exponents)
         layout = QVBoxLayout(self)
         for widget in (
-            parts.form(self.layer, *self.controls.main, self.scope, self.together),
-            parts.folded("More options", "Channels, range, device, weights and recipe", more),
+            parts.form(
+                self.layer, *self.controls.main, self.scope, self.together, self.controls.removed
+            ),
+            parts.folded(
+                "More options",
+                "Units, axes, range, weights, recipe and folders",
+                more,
+                self.folder.native,
+            ),
             parts.row(self.live, self.original),
             self.run.native,
             parts.row(self.bar, self.cancel.native),
@@ -102,25 +112,43 @@ class EnhanceWidget(QWidget):
         if stores is None:
             self.status.setText("The result is too large for memory, and no store was chosen.")
             return
-        together = self.together.value and len(sources) > 1
-        settings = [self.controls.settings(sources if together else [layer]) for layer in sources]
+        settings = self.controls.settings()
         options = {"one_plane": self.scope.value, "exponents": self.exponents.value}
 
-        def work(task: Task[list[Result]]) -> list[Result]:
+        def work(task: Task[Outcome]) -> Outcome:
             from napari_lowlight.work import enhance_layers  # It brings in torch.
 
-            return enhance_layers(snapshots, stores, settings, task, together=together, **options)
+            return enhance_layers(snapshots, stores, settings, task, **options)
 
-        self.live.setChecked(False)
-        self.preview.close()
+        self._begin(work, sources)
+
+    def _start_folder(self) -> None:
+        source = QFileDialog.getExistingDirectory(self, "Enhance the images in:")
+        target = source and QFileDialog.getExistingDirectory(self, "Write the results into:")
+        settings = self.controls.settings()
+
+        def work(task: Task[str]) -> str:
+            from napari_lowlight.work import enhance_folder
+
+            return enhance_folder(Path(source), Path(target), settings, task)
+
+        if target:
+            self._begin(work, [])
+
+    def _begin(self, work: Callable[[Task[Any]], Any], sources: list[Image]) -> None:
+        self._end_preview()
         self._sources, self._task = sources, Task(work)
         self.destroyed.connect(self._task.cancel)
         self._show_state("Working…")
 
+    def _end_preview(self) -> None:
+        self.live.setChecked(False)
+        self.preview.close()
+
     def hideEvent(self, event: QHideEvent) -> None:
-        if not event.spontaneous():
-            self.live.setChecked(False)
-            self.preview.close()
+        # While Python exits, a lazy layer can no longer be drawn again.
+        if not event.spontaneous() and threading.main_thread().is_alive():
+            self._end_preview()
         super().hideEvent(event)
 
     def _poll(self) -> None:
@@ -133,12 +161,12 @@ class EnhanceWidget(QWidget):
             self._follow_task(self._task)
         if self.preview.deleted:
             self.live.setChecked(False)
-        source = self.layer.value
-        if not self.live.isChecked() or source is None:
+        if not self.live.isChecked() or not self._chosen():
             self.preview.close()
         elif not self._loading.running:
-            self.preview.update(source, self.controls.settings([source]))
-        self.original.setEnabled(bool(self._compared()))
+            self.preview.update(self._chosen(), self.controls.settings())
+        self._results = [pair for pair in self._results if pair[1] in self.viewer.layers]
+        self.original.setEnabled(bool(self.preview.layers or self._results))
 
     def _follow_viewer(self) -> None:
         images = layers.images(self.viewer)
@@ -149,42 +177,50 @@ class EnhanceWidget(QWidget):
         if selected != self._selected and fresh and self.layer.value not in selected:
             self.layer.value = fresh[0]
         self._selected = selected
-        self.controls.refresh(self.layer.value)
         chosen = self._chosen()
+        self.controls.refresh(chosen)
         self.run.text = f"Enhance {len(chosen)} layers" if len(chosen) > 1 else "Enhance"
-        self.together.native.setVisible(len(chosen) > 1)
-        self.scope.enabled = any(layer.ndim > 2 for layer in chosen)
+        parts.reveal(self.scope, any(layer.ndim > 2 for layer in chosen))
 
     def _chosen(self) -> list[Image]:
-        if len(self._selected) > 1:
-            return self._selected
+        # Results arrive selected, but another try is meant for their sources.
+        chosen = dict.fromkeys(layers.source_of(layer) or layer for layer in self._selected)
+        if len(present := [layer for layer in chosen if layer in self.viewer.layers]) > 1:
+            return present
         return [] if self.layer.value is None else [self.layer.value]
 
-    def _follow_task(self, task: Task[list[Result]]) -> None:
+    def _follow_task(self, task: Task[Any]) -> None:
         if gone := [layer.name for layer in self._sources if layer not in self.viewer.layers]:
             self._stop(f"Stopped, as “{gone[0]}” was deleted.")
         elif task.running:
             self.bar.setValue(round(100 * task.progress))
         elif task.result is None:
             self._stop(task.problem or "")
+        elif isinstance(task.result, str):
+            self._stop(task.result)
         else:
             self._add(task.result)
 
-    def _add(self, results: list[Result]) -> None:
+    def _add(self, outcome: Outcome) -> None:
+        results, summary = outcome
         sources, self._results = self._sources, []
         clipped = max(result.metadata[RECORD_KEY]["clipped"] for result in results)
         note = f" {clipped:.1%} of the pixels were clipped." if clipped > _MOST_CLIPPED else ""
         self._stop(f"Done. Measure intensities on the original.{note}")
         self.original.setChecked(False)
         for source, result in zip(sources, results, strict=True):
-            name = f"{source.name} enhanced"
-            self._results.append(
-                layers.overlay(source, result, name=name, metadata=result.metadata)
-            )
             if result.exponents is not None:
                 self.viewer.layers.append(layers.exponent_map(source, result))
-            self.viewer.layers.append(self._results[-1])
-        self.details.present(results[-1].summary)
+            name = f"{source.name} enhanced"
+            layer = layers.overlay(source, result, name=name, metadata=result.metadata)
+            layers.add_result(self.viewer, source, layer)
+            self._results.append((source, layer))
+        for source, result in zip(sources, results, strict=True):
+            if result.removed:
+                self.viewer.layers.append(layers.what_was_removed(source, result.removed))
+        self.viewer.layers.selection = [layer for _, layer in self._results]
+        self._compare(original=False)
+        self.details.present(summary)
 
     def _stop(self, message: str) -> None:
         if self._task:
@@ -198,16 +234,17 @@ class EnhanceWidget(QWidget):
         self.bar.setValue(0)
         self.bar.setVisible(self.busy)
         self.cancel.visible = self.busy
-        self.run.enabled = not self.busy
+        self.run.enabled = self.folder.enabled = not self.busy
         self.live.setEnabled(not self.busy)
 
-    def _compared(self) -> list[Any]:
-        self._results = [layer for layer in self._results if layer in self.viewer.layers]
-        return [self.preview.layer] if self.preview.layer else self._results
-
     def _compare(self, original: bool) -> None:
-        for layer in self._compared():
-            layer.visible = not original
+        if self.preview.layers:
+            self.preview.compare(original)
+            return
+        for source, result in self._results:
+            result.visible = not original
+            if original or layers.shows_through(source):
+                source.visible = original
 
     def _ask_for_stores(self, sources: list[Image]) -> list[Path | None] | None:
         """Return a Zarr store for each result that memory cannot hold, or None if declined."""
@@ -216,7 +253,9 @@ class EnhanceWidget(QWidget):
         for layer in sources:
             sides = layer.level_shapes[0].tolist()[-2 if self.scope.value else 0 :]
             samples = 4 if layer.rgb else 1
-            size = math.prod(sides) * (samples * layer.dtype.itemsize + 4 * self.exponents.value)
+            maps = self.exponents.value + self.controls.removed.value
+            itemsize = 4 if self.controls.dtype.value == "float32" else layer.dtype.itemsize
+            size = math.prod(sides) * samples * (itemsize + 4 * maps)
             if size <= room:
                 room -= size
                 stores.append(None)

@@ -1,6 +1,7 @@
 """Reads from napari's layers, and adds new ones that overlay them."""
 
 import copy
+import weakref
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from napari import Viewer
 from napari.layers import Image, Layer
 from napari.viewer import ViewerModel
 
-from napari_lowlight.messages import Result, Snapshot
+from lowlight_ext.viewer import CONTRAST_LIMITS
+from napari_lowlight.messages import Result, Settings, Snapshot
 
-HELPER_KEY = "lowlight-ext view"  # Marks a preview or an exponent map.
+HELPER_KEY = "lowlight-ext view"  # Marks a preview, an exponent map, or what was removed.
 _PLACEMENT = ("scale", "rotate", "shear", "units", "axis_labels")
+_sources: weakref.WeakKeyDictionary[Image, weakref.ref[Image]] = weakref.WeakKeyDictionary()
 
 
 def images(viewer: ViewerModel) -> list[Image]:
@@ -32,8 +35,16 @@ def remove(viewer: Viewer, layer: Layer) -> None:
 
 def snapshot(viewer: ViewerModel, layer: Image) -> Snapshot:
     levels = list(layer.data) if layer.multiscale else [layer.data]
-    names = ("name", "rgb", "multiscale", "translate", "scale", "units", "axis_labels")
-    return Snapshot(levels, {name: getattr(layer, name) for name in names}, point(viewer, layer))
+    names = ("name", "rgb", "multiscale", "translate", "scale", "units", "axis_labels", "metadata")
+    attributes = {name: copy.copy(getattr(layer, name)) for name in (*names, "contrast_limits")}
+    attributes |= {"path": layer.source.path, "colormap": {"name": layer.colormap.name}}
+    return Snapshot(levels, attributes, point(viewer, layer))
+
+
+def identity(layer: Image, settings: Settings) -> tuple[Any, ...]:
+    """Return what an analysis depends on, beside the pixels and the settings."""
+    limits = tuple(layer.contrast_limits) if settings.options["in_range"] == CONTRAST_LIMITS else ()
+    return layer.name, layer.colormap.name, layer.axis_labels, limits
 
 
 def point(viewer: ViewerModel, layer: Image) -> tuple[int, ...]:
@@ -64,13 +75,46 @@ def overlay(source: Image, result: Result, **attributes: Any) -> Image:
     look = {"colormap": source.colormap, "blending": source.blending, "opacity": source.opacity}
     layer = Image(
         result.levels if multiscale else result.levels[0],
-        rgb=source.rgb,
+        rgb=result.levels[0].ndim > source.ndim,
         multiscale=multiscale,
-        contrast_limits=(0, result.white),
+        contrast_limits=result.limits,
         **placement(source, result.corner) | look | attributes,
     )
     layer.interpolation2d = source.interpolation2d
+    _sources[layer] = weakref.ref(source)
     return layer
+
+
+def source_of(layer: Image) -> Image | None:
+    """Return the layer that `overlay` made this one for."""
+    return _sources[layer]() if layer in _sources else None
+
+
+def refill(layer: Image, source: Image, result: Result) -> None:
+    layer.data = result.levels[0]
+    layer.translate = placement(source, result.corner)["translate"]
+    if tuple(layer.contrast_limits) != result.limits:
+        layer.contrast_limits = result.limits
+
+
+def add_result(viewer: ViewerModel, source: Image, layer: Image) -> None:
+    """Put it on top, unless it would hide the channels that are added to its source."""
+    above = list(viewer.layers)[(place := viewer.layers.index(source) + 1) :]
+    hides = layer.blending != "additive" and any(each.blending == "additive" for each in above)
+    viewer.layers.insert(place if hides else len(viewer.layers), layer)
+
+
+def shows_through(source: Image) -> bool:
+    """Return whether a source would still be seen beneath its result."""
+    return source.blending in ("additive", "minimum", "multiplicative") or source.opacity < 1
+
+
+def what_was_removed(source: Image, removed: Result) -> Image:
+    """Grey is nothing. The layer hides all beneath it, as faint structure must not be missed."""
+    look = {"colormap": "gray", "blending": "translucent", "opacity": 1}
+    return overlay(
+        source, removed, name=f"{source.name} removed", metadata={HELPER_KEY: "removed"}, **look
+    )
 
 
 def exponent_map(source: Image, result: Result) -> Image:

@@ -2,35 +2,29 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from lowlight_ext import Recipe
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: str
-    strength: float
-    denoise: float
+    options: dict[str, Any]
+    """Those of `analyze`, but for the channel axis."""
     channel_axis: int | Literal["auto"] | None
-    in_range: str | tuple[float, float]
     device: str
     recipe: Path | None
+    together: bool
+    removed: bool
+    """Whether to show what the denoiser takes away."""
 
     @property
     def adjustable(self) -> dict[str, float]:
         """The options that change without a new analysis, and without the networks."""
-        return {"strength": self.strength}
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """Those of `analyze`."""
-        return {
-            "model": self.model,
-            "in_range": self.in_range,
-            "denoise": self.denoise,
-            **self.adjustable,
-        }
+        return {} if self.recipe else {name: self.options[name] for name in ("strength", "denoise")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +40,13 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Summary:
-    """What was done, for the widget to show."""
+    """What was done, for the widget to show. The plot is of one of the layers."""
 
     methods: str
     call: str
+    recipe: "Recipe | None"
+    """For all the layers, if one can serve them."""
+    name: str
     limits: tuple[float, float]
     histogram: NDArray[Any]
     curve: tuple[NDArray[Any], NDArray[Any]]
@@ -61,7 +58,11 @@ class Result:
     levels: list[Any]
     corner: tuple[int, ...]
     """Of the result, in the source's pixels."""
-    white: float
-    summary: Summary
+    limits: tuple[float, float]
+    """Between which it is to be shown."""
     metadata: dict[str, Any] = field(default_factory=dict)
     exponents: NDArray[Any] | None = None
+    removed: "Result | None" = None
+
+
+Outcome = tuple[list[Result], Summary]

@@ -15,6 +15,9 @@ contributions:
     - id: lowlight-ext.photo
       title: Dim photo
       python_name: napari_lowlight.samples:photo
+    - id: lowlight-ext.read
+      title: Open with a layer for each channel
+      python_name: napari_lowlight.reader:get_reader
     - id: lowlight-ext.write
       title: Save as OME-TIFF with its scale and record
       python_name: napari_lowlight.writer:write_ome_tiff
@@ -33,8 +36,42 @@ contributions:
     - key: photo
       display_name: Dim photo
       command: lowlight-ext.photo
+  readers:
+    - command: lowlight-ext.read
+      accepts_directories: true
+      filename_patterns:
+        - "*.webp"
+        - "*.bmp"
+        - "*.tif"
+        - "*.tiff"
+        - "*.btf"
+        - "*.lsm"
+        - "*.stk"
+        - "*.zarr"
+        - "*.czi"
+        - "*.nd2"
+        - "*.lif"
+        - "*.fits"
+        - "*.fit"
+        - "*.fts"
+        - "*.ims"
+        - "*.avif"
+        - "*.heic"
+        - "*.heif"
+        - "*.hif"
+        - "*.jp2"
+        - "*.j2k"
+        - "*.jpx"
+        - "*.gif"
+        - "*.dv"
+        - "*.r3d"
+        - "*.mrc"
+        - "*.mrcs"
+        - "*.st"
+        - "*.ali"
+        - "*.rec"
   writers:
     - command: lowlight-ext.write
       display_name: OME-TIFF with scale and record
-      layer_types: [image]
+      layer_types: [image+]
       filename_extensions: [.ome.tif, .ome.tiff]

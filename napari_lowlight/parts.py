@@ -24,6 +24,13 @@ def form(*widgets: Widget) -> QWidget:
     return holder
 
 
+def reveal(widget: Widget, shown: bool) -> None:
+    """Show or hide a widget's row in its form."""
+    holder = widget.native.parentWidget()
+    if holder is not None and widget.native.isHidden() == shown:
+        holder.layout().setRowVisible(widget.native, shown)
+
+
 def row(*widgets: QWidget) -> QWidget:
     holder = QWidget()
     layout = QHBoxLayout(holder)

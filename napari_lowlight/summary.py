@@ -1,56 +1,76 @@
 """Says what was done: as a curve, as a sentence and as Python."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 
-from lowlight_ext import Recipe
-from lowlight_ext.viewer import Enhanced, Layer
-from napari_lowlight.messages import Settings, Snapshot, Summary
+from lowlight_ext.viewer import Enhanced, Layer, one_recipe
+from napari_lowlight.messages import Settings, Summary
 
 _BINS = 64
 
 
-def summarise(done: Enhanced, layer: Layer, call: str) -> Summary:
-    """Describe the channel in view."""
-    recipe, channel, (before, after) = done.recipe, layer.channel, done.tone_curve
-    histogram = np.histogram(before, _BINS, (0, 1))[0]
+def summarise(
+    layers: Sequence[Layer],
+    done: Sequence[Enhanced],
+    peers: Sequence[list[int]],
+    settings: Settings,
+    *,
+    one_plane: bool,
+) -> Summary:
+    """The plot is of the last layer's channel in view."""
+    ranges, (before, after) = done[-1].recipe.ranges, done[-1].tone_curve
     # Sorted, so equal steps of the input pick the points to draw.
     points = np.searchsorted(before, np.linspace(0, 1, _BINS) ** 2).clip(max=len(before) - 1)
-    limits = recipe.ranges[min(channel, len(recipe.ranges) - 1)]
-    return Summary(recipe.methods(), call, limits, histogram, (before[points], after[points]))
-
-
-def python_call(
-    group: Sequence[Snapshot],
-    snapshot: Snapshot,
-    settings: Settings,
-    recipe: Recipe,
-    layer: Layer,
-    region: tuple[slice, ...],
-) -> str:
-    """Return code for napari's console that gives the same pixels."""
-    layout = layer.layout
-    options: dict[str, object] = {"channel_axis": layout.channel}
+    sentences = [each.recipe.methods() for each in done]
+    if len(set(sentences)) > 1:
+        sentences = [f"{layer.name}: {text}" for layer, text in zip(layers, sentences, strict=True)]
     lines = ["import lowlight_ext"]
-    if settings.recipe:
-        lines.append(f"recipe = lowlight_ext.Recipe.load({str(settings.recipe)!r})")
-    else:
-        options |= settings.options | {"model": recipe.model}
-    arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
-    if settings.recipe:
-        arguments += ", recipe=recipe"
-    elif len(group) > 1:
-        images = ", ".join(map(_pixels, group))
-        lines.append(f"recipe = lowlight_ext.analyze([{images}], {arguments})")
-        arguments = "recipe=recipe"
-    spans = ", ".join(f"{span.start}:{span.stop}" for span in region)
-    part = "" if region == layout.whole else f"[{spans}]"
-    return "\n".join(
-        [*lines, f"result = lowlight_ext.enhance({_pixels(snapshot)}, {arguments}){part}"]
+    for number, (layer, result) in enumerate(zip(layers, done, strict=True)):
+        spans = ", ".join(f"{span.start}:{span.stop}" for span in result.region)
+        name = f"result_{number + 1}" if len(layers) > 1 else "result"
+        analysis, call = _python(layer, result, [layers[peer] for peer in peers[number]], settings)
+        lines += [*analysis, f"{name} = {call}{f'[{spans}]' * one_plane}"]
+    return Summary(
+        "\n".join(dict.fromkeys(sentences)),
+        "\n".join(lines),
+        one_recipe(layers, [each.recipe for each in done]),
+        layers[-1].name,
+        ranges[min(layers[-1].channel, len(ranges) - 1)],
+        np.histogram(before, _BINS, (0, 1))[0],
+        (before[points], after[points]),
     )
 
 
-def _pixels(snapshot: Snapshot) -> str:
-    finest = "[0]" if snapshot.attributes["multiscale"] else ""
-    return f"viewer.layers[{snapshot.attributes['name']!r}].data{finest}"
+def _python(
+    layer: Layer, done: Enhanced, peers: Sequence[Layer], settings: Settings
+) -> tuple[list[str], str]:
+    """Return lines for napari's console, and a call after them that gives the same pixels."""
+    recipe, axes = done.recipe, {"channel_axis": layer.layout.channel}
+    # An array does not say which of its axes is Z.
+    if done.stack_axis not in (None, *layer.layout.plane_axes[-1:]):
+        axes["stack_axis"] = done.stack_axis
+    options = {name: asdict(recipe.options)[name] for name in settings.options}
+    if settings.recipe:
+        part = len(recipe.channel_names) == 1
+        source = f"from_record({recipe.record()!r})" if part else f"load({str(settings.recipe)!r})"
+        lines, arguments = (
+            [f"recipe = lowlight_ext.Recipe.{source}"],
+            f"{_worded(axes)}, recipe=recipe",
+        )
+    elif len(peers) > 1:
+        images = ", ".join(map(_pixels, peers))
+        lines = [f"recipe = lowlight_ext.analyze([{images}], {_worded(options | axes)})"]
+        arguments = "recipe=recipe"
+    else:
+        lines, arguments = [], _worded(options | axes)
+    return lines, f"lowlight_ext.enhance({_pixels(layer)}, {arguments})"
+
+
+def _worded(options: dict[str, object] | dict[str, int | None]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+
+def _pixels(layer: Layer) -> str:
+    return f"viewer.layers[{layer.name!r}].data{'[0]' * layer.multiscale}"

@@ -10,8 +10,9 @@ import numpy as np
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit, FloatSpinBox, PushButton
 from numpy.typing import NDArray
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtGui import QPixmap
+from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from lowlight_ext.viewer import MODELS
 from napari_lowlight import layers, parts
@@ -22,6 +23,8 @@ from napari_lowlight.tasks import Task
 
 _FOLDER = "a folder:"
 _MOST_PLANES = 64
+_PICTURE_WIDTH = 280
+_SMOOTHED_REPORTS = 10
 
 
 class ImageChoice:
@@ -75,7 +78,8 @@ class TrainWidget(QWidget):
         self.stop = PushButton(
             text="Stop", tooltip="Stop, and keep the best weights", visible=False
         )
-        self.plot = Plot("The loss (orange) and the held-out loss (blue), on a log scale")
+        self.plot = Plot("The smoothed loss (orange) and the held-out loss (blue), on a log scale")
+        self.picture = QLabel(toolTip="An image before and after, with the new weights")
         self.status, self.bar = parts.status_line(), parts.progress_bar()
         self.run.clicked.connect(self.start)
         self.stop.clicked.connect(self._stop)
@@ -96,6 +100,7 @@ class TrainWidget(QWidget):
             parts.row(self.bar, self.stop.native),
             self.status,
             self.plot,
+            self.picture,
         ):
             layout.addWidget(widget)
         layout.addStretch()
@@ -133,6 +138,7 @@ class TrainWidget(QWidget):
 
         self._task = Task(work)
         self.destroyed.connect(self._task.cancel)
+        self.picture.clear()
         self._show_state("Training…")
 
     def _stop(self) -> None:
@@ -156,12 +162,19 @@ class TrainWidget(QWidget):
             self._task = None
             if task.result:
                 parts.trained_weights.append(task.result)
+                picture = QPixmap(str(task.result.with_name(f"{task.result.stem}-preview.png")))
+                smoothly = Qt.TransformationMode.SmoothTransformation
+                self.picture.setPixmap(picture.scaledToWidth(_PICTURE_WIDTH, smoothly))
             saved = f"Saved {task.result}. It is now among the Enhance widget's models."
             self._show_state(task.problem or saved)
 
     def _draw(self, history: list[Any]) -> None:
         reports = [report for report in history if report.stage == history[-1].stage]
-        trained = [(report.step, sum(report.losses.values())) for report in reports]
+        losses = [sum(report.losses.values()) for report in reports]
+        trained = [
+            (report.step, float(np.mean(losses[max(end - _SMOOTHED_REPORTS, 0) : end])))
+            for end, report in enumerate(reports, start=1)
+        ]
         held_out = [(r.step, r.validation) for r in reports if r.validation is not None]
         lines = [np.array(points).T for points in (trained, held_out) if points]
         logs = [np.log(line[1].clip(1e-12)) for line in lines]

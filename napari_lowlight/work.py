@@ -4,85 +4,136 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from lowlight_ext import Recipe
+import numpy as np
+
+from lowlight_ext import Recipe, enhance_file
 from lowlight_ext.viewer import (
+    CHANNEL_KEY,
+    CONTRAST_LIMITS,
     RECORD_KEY,
+    Assigned,
     Enhanced,
     Layer,
     Previewer,
     analyze_layers,
     enhance_layer,
+    load_for_layers,
 )
-from napari_lowlight.messages import Result, Settings, Snapshot
-from napari_lowlight.summary import python_call, summarise
+from napari_lowlight.messages import Outcome, Result, Settings, Snapshot
+from napari_lowlight.summary import summarise
 from napari_lowlight.tasks import Task
 
 
 def preview(
-    kept: list[Previewer],
-    snapshot: Snapshot,
+    kept: list[tuple[Assigned, Previewer]],
+    snapshots: Sequence[Snapshot],
     settings: Settings,
-    view: tuple[slice, ...],
+    views: Sequence[tuple[slice, ...]],
     task: Task[Any],
-) -> Result:
-    """`kept` holds the analysis and the networks' output, for as long as they fit `settings`."""
-    layer = _layer(snapshot, settings, task)
-    kept[:] = kept or [Previewer(_recipe([layer], settings), layer, settings.device)]
-    shown = kept[0].show(layer, view, **{} if settings.recipe else settings.adjustable)
-    call = python_call([snapshot], snapshot, settings, shown.recipe, layer, layer.layout.whole)
-    return _result(shown, layer, call)
+) -> Outcome:
+    """`kept` holds the analyses and the networks' output, for as long as they fit `settings`."""
+    layers = _layers(snapshots, settings, task)
+    kept[:] = kept or [
+        (each, Previewer(each.recipe, layer, settings.device))
+        for layer, each in zip(layers, _assign(layers, settings), strict=True)
+    ]
+    shown = [
+        previewer.show(layer, view, removed=settings.removed, **settings.adjustable)
+        for (_, previewer), layer, view in zip(kept, layers, views, strict=True)
+    ]
+    peers = [each.peers for each, _ in kept]
+    summary = summarise(layers, shown, peers, settings, one_plane=False)
+    return list(map(_result, layers, shown)), summary
 
 
 def enhance_layers(
     snapshots: Sequence[Snapshot],
     stores: Sequence[Path | None],
-    each_settings: Sequence[Settings],
+    settings: Settings,
     task: Task[Any],
     *,
-    together: bool,
     one_plane: bool,
     exponents: bool,
-) -> list[Result]:
-    """Return a result for each layer: in memory, or in its Zarr store if it has one."""
-    layers = [_layer(*pair, task) for pair in zip(snapshots, each_settings, strict=True)]
-    shared = _recipe(layers, each_settings[0]) if together else None
-    results = []
-    for number, layer in enumerate(layers):
-        snapshot, settings = snapshots[number], each_settings[number]
+) -> Outcome:
+    """Make a result for each layer: in memory, or in its Zarr store if it has one."""
+    layers = _layers(snapshots, settings, task)
+    assigned, done = _assign(layers, settings), list[Enhanced]()
 
-        def report(share: float, before: int = number) -> None:
-            task.progress = (before + share) / len(layers)
-            task.check()
+    def report(share: float) -> None:
+        task.progress = (len(done) + share) / len(layers)
+        task.check()
 
-        done = enhance_layer(
-            layer,
-            shared or _recipe([layer], settings),
-            device=settings.device,
-            one_plane=one_plane,
-            store=stores[number],
-            exponents=exponents,
-            report=report,
+    for layer, each, store in zip(layers, assigned, stores, strict=True):
+        done.append(
+            enhance_layer(
+                layer,
+                each.recipe,
+                device=settings.device,
+                one_plane=one_plane,
+                store=store,
+                exponents=exponents,
+                removed=settings.removed,
+                report=report,
+            )
         )
-        group = snapshots if together else [snapshot]
-        call = python_call(group, snapshot, settings, done.recipe, layer, done.region)
-        results.append(_result(done, layer, call))
-    return results
+    summary = summarise(
+        layers, done, [each.peers for each in assigned], settings, one_plane=one_plane
+    )
+    return list(map(_result, layers, done)), summary
 
 
-def _layer(snapshot: Snapshot, settings: Settings, task: Task[Any]) -> Layer:
-    """Each read of its pixels is a chance to cancel."""
-    return Layer(
-        snapshot.levels, snapshot.attributes, settings.channel_axis, snapshot.point, task.check
+def enhance_folder(source: Path, target: Path, settings: Settings, task: Task[Any]) -> str:
+    """Return what to tell the user. Files that an earlier run has finished are kept."""
+
+    def report(share: float) -> None:
+        task.progress = share
+        task.check()
+
+    # A file numbers its axes in its own way.
+    stack_axis = None if settings.options["stack_axis"] is None else "auto"
+    options: dict[str, Any] = settings.options | {
+        "stack_axis": stack_axis,
+        "each": not settings.together,
+    }
+    if settings.recipe:
+        options = {"recipe": Recipe.load(settings.recipe)}
+    elif options["in_range"] == CONTRAST_LIMITS:
+        raise ValueError("files have no contrast limits. Save a recipe, and choose that instead.")
+    written = enhance_file(
+        source, target, resume=True, progress=report, device=settings.device, **options
+    )
+    return f"Wrote {len(written)} file{'s' * (len(written) != 1)} into {target}."
+
+
+def _layers(snapshots: Sequence[Snapshot], settings: Settings, task: Task[Any]) -> list[Layer]:
+    """Each read of their pixels is a chance to cancel."""
+    layers = [
+        Layer(s.levels, s.attributes, settings.channel_axis, s.point, task.check) for s in snapshots
+    ]
+    for layer in layers:
+        if (axis := layer.doubtful_axis) is not None:
+            raise ValueError(
+                f"axis {axis} of “{layer.name}” could be channels or planes. Under Channel axis, "
+                "choose it or none."
+            )
+    return layers
+
+
+def _assign(layers: Sequence[Layer], settings: Settings) -> list[Assigned]:
+    if settings.recipe:
+        return load_for_layers(settings.recipe, layers)
+    return analyze_layers(
+        layers, together=settings.together, device=settings.device, **settings.options
     )
 
 
-def _recipe(layers: Sequence[Layer], settings: Settings) -> Recipe:
-    if settings.recipe:
-        return Recipe.load(settings.recipe)
-    return analyze_layers(layers, settings.device, **settings.options)
-
-
-def _result(done: Enhanced, layer: Layer, call: str) -> Result:
-    corner, summary = tuple(span.start for span in done.region), summarise(done, layer, call)
-    metadata = {RECORD_KEY: done.recipe.record()}
-    return Result(done.levels, corner, done.white, summary, metadata, done.exponents)
+def _result(layer: Layer, done: Enhanced) -> Result:
+    corner, removed = tuple(span.start for span in done.region), None
+    if done.removed is not None:
+        sample = done.removed.flat[:: done.removed.size // 2**16 | 1]
+        reach = 3 * float(np.sqrt(np.mean(np.nan_to_num(sample, posinf=0, neginf=0) ** 2))) or 1
+        removed = Result([done.removed], corner, (-reach, reach))
+    limits = layer.contrast_limits if done.recipe.options.preserve_range else (0, done.white)
+    channel = {CHANNEL_KEY: layer.stated_channel} if layer.stated_channel else {}
+    metadata = {RECORD_KEY: done.recipe.record()} | channel
+    return Result(done.levels, corner, limits, metadata, done.exponents, removed)

@@ -36,7 +36,7 @@ def enhance_file(
     overwrite: bool = False,
     resume: bool = False,
     each: bool = False,
-    progress: bool | None = None,
+    progress: inventory.Progress = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
@@ -73,8 +73,9 @@ def enhance_file(
     each : bool
         Adjust each file on its own, as photos are. By default, micrographs of one dtype, plane
         size and channel share a recipe, which is saved in the output folder.
-    progress : bool
-        Show a progress bar. By default only on a terminal.
+    progress : bool or function
+        Show a progress bar. By default only on a terminal. A function is told the share that is
+        done of each phase in its place, and may raise to stop the run.
     model, channel_axis, in_range, strength, denoise, stack_axis, shadows, preserve_range, dtype
         As for `enhance`.
     recipe, tile_size, device
@@ -102,7 +103,7 @@ def analyze_files(
     *,
     axes: str | None = None,
     channel_pattern: str | None = None,
-    progress: bool | None = None,
+    progress: inventory.Progress = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",

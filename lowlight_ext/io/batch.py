@@ -26,7 +26,7 @@ class Batch:
     overwrite: bool
     resume: bool
     each: bool
-    progress: bool | None
+    progress: inventory.Progress
 
     def run(self, sources: Sequence[Path], target: Path, suffix: str | None) -> list[Path]:
         """Return the files written, or raise once all that can be done is done."""

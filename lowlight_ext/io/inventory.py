@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,7 +64,24 @@ class Inventory:
         return [file for entry in self.entries for file in entry.files] + unusable
 
 
-def progress_bar(progress: bool | None, total: int, doing: str) -> Any:
+Progress = bool | Callable[[float], None] | None
+
+
+class _Reported(tqdm):  # type: ignore[type-arg]
+    """Draws nothing, and tells a function the share that is done."""
+
+    def __init__(self, total: int, report: Callable[[float], None]) -> None:
+        super().__init__(total=total, disable=True)
+        self._report = report
+
+    def update(self, n: float | None = 1) -> None:
+        self.n += n or 0
+        self._report(self.n / (self.total or 1))
+
+
+def progress_bar(progress: Progress, total: int, doing: str) -> Any:
+    if callable(progress):
+        return _Reported(total, progress)
     disable, layout = (
         None if progress is None else not progress,
         "{l_bar}{bar}| {elapsed}<{remaining}",
@@ -75,7 +92,7 @@ def progress_bar(progress: bool | None, total: int, doing: str) -> Any:
 def take(
     sources: Sequence[Path],
     settings: Settings,
-    progress: bool | None,
+    progress: Progress,
     *,
     skip: Path | None = None,
     sharing: bool = False,

@@ -25,7 +25,11 @@ class Preview:
             plan,
             replace(plan, recipe=replace(plan.recipe, options=everything)),
         )
-        self._tiles: dict[tuple[int, ...], RestoredTile] = {}
+        self._kept: dict[tuple[int, ...], list[RestoredTile]] = {}
+
+    @property
+    def _tiles(self) -> list[RestoredTile]:
+        return [part for parts in self._kept.values() for part in parts]
 
     def look_at(self, source: Source, region: Index, most_tiles: int) -> Index:
         """Restore the middle ones of the tiles that meet `region`, and return what they cover."""
@@ -34,28 +38,42 @@ class Preview:
             first = max((len(grid[axis]) - most_tiles) // 2, 0)
             grid[axis] = grid[axis][first : first + most_tiles]
         tiles = {tuple(span.start for span in tile): tile for tile in itertools.product(*grid)}
-        self._tiles = {key: kept for key, kept in self._tiles.items() if key in tiles}
-        missing = [key for key in tiles if key not in self._tiles]
+        self._kept = {key: kept for key, kept in self._kept.items() if key in tiles}
+        missing = [key for key in tiles if key not in self._kept]
         surveyed: dict[Any, rendering.Surveys] = {}
         for key in missing:
             planes = str(self.plan.layout.at(tiles[key], slice(0), slice(0)))
             if planes not in surveyed:
                 surveyed[planes] = rendering.read_survey(self._in_full, source, tiles[key])
-            self._tiles[key] = rendering.restore(
-                self._in_full, source, tiles[key], surveyed[planes]
+            self._kept[key] = rendering.in_parts(
+                self._in_full, source, tiles[key], surveyed[planes], lambda restored: restored
             )
         return tuple(slice(spans[0].start, spans[-1].stop) for spans in grid)
 
     def pixels(self, covered: Index, options: Options) -> NDArray[Any]:
         pixels = np.empty(shape_of(covered), self.plan.dtype)
-        for tile in self._tiles.values():
+        for tile in self._tiles:
             pixels[relative_to(tile.index, covered)] = rendering.tone(self.plan, tile, options)
         return pixels
+
+    def removed(self, covered: Index, options: Options) -> NDArray[np.float32]:
+        """Return what denoising takes from each pixel, in the input's units."""
+        plan = replace(self.plan, dtype=np.dtype(np.float64))
+        pure = replace(options, strength=0, preserve_range=True)
+        removed = np.empty(shape_of(covered), np.float32)
+        for tile in self._tiles:
+            noisy, denoised = (
+                rendering.tone(plan, tile, o) for o in (replace(pure, denoise=0), pure)
+            )
+            removed[relative_to(tile.index, covered)] = np.nan_to_num(noisy) - np.nan_to_num(
+                denoised
+            )
+        return removed
 
     def exponents(self, covered: Index, options: Options) -> NDArray[np.float32]:
         """Return the power that takes each denoised pixel to its result, and 1 for alpha."""
         exponents = np.empty(shape_of(covered), np.float32)
-        for tile in self._tiles.values():
+        for tile in self._tiles:
             pairs = (self._before_and_after(tile, n, options) for n in range(len(tile.groups)))
             logs = ([each.clamp(1e-3, 1 - 1e-3).log() for each in pair] for pair in pairs)
             parts = [(after / before).cpu().numpy() for before, after in logs]
@@ -66,7 +84,7 @@ class Preview:
 
     def tone_curve(self, channel: int, options: Options) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return a sample of a channel's denoised values and one of its results, both sorted."""
-        axis, tiles = self.plan.layout.channel, list(self._tiles.values())
+        axis, tiles = self.plan.layout.channel, self._tiles
         if axis is not None:
             tiles = [t for t in tiles if t.index[axis].start <= channel < t.index[axis].stop]
         tile = tiles[len(tiles) // 2]

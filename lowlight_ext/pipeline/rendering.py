@@ -1,9 +1,9 @@
 """From a tile's pixels to its result. Arrays, dask, files and layers all come here."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from lowlight_ext.pipeline import surveys
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.tiles import halves
 
+T = TypeVar("T")
 Surveys = list[Any] | None
 """One for each group of channels."""
 
@@ -37,20 +38,35 @@ class RestoredTile:
 
 def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[NDArray[Any], Any]:
     """Return a tile of the result, and its `RestoredTile.beyond_range`."""
+
+    def finished(restored: RestoredTile) -> tuple[Index, NDArray[Any], NDArray[np.int64]]:
+        return restored.index, tone(plan, restored, plan.recipe.options), restored.beyond_range
+
+    places, parts, counts = zip(*in_parts(plan, source, tile, surveyed, finished), strict=True)
+    if len(parts) == 1:
+        return parts[0], counts[0]
+    result = np.empty_like(parts[0], shape=shape_of(tile))
+    for place, part in zip(places, parts, strict=True):
+        result[relative_to(place, tile)] = part
+    return result, sum(counts)
+
+
+def in_parts(
+    plan: Plan, source: Source, tile: Index, surveyed: Surveys, then: Callable[[RestoredTile], T]
+) -> list[T]:
+    """Restore a tile and pass it to `then`: whole, or halved until memory suffices."""
     try:
-        restored = restore(plan, source, tile, surveyed)
-        return tone(plan, restored, plan.recipe.options), restored.beyond_range
-    except torch.OutOfMemoryError:
+        return [then(restore(plan, source, tile, surveyed))]
+    except (torch.OutOfMemoryError, MemoryError):
         if (split := halves(plan.layout, tile, plan.needs.alignment)) is None:
             raise
     # Out here, the failed attempt's tensors have been freed.
     axis, parts = split
-    done = []
+    same_planes, done = surveyed is not None and axis not in plan.layout.plane_axes, []
     for part in parts:
-        same_planes = surveyed is not None and axis not in plan.layout.plane_axes
         own = surveyed if same_planes else read_survey(plan, source, part)
-        done.append(render(plan, source, part, own))
-    return ranges.joined([result for result, _ in done], axis), sum(count for _, count in done)
+        done += in_parts(plan, source, part, own, then)
+    return done
 
 
 def restore(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> RestoredTile:

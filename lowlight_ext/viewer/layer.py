@@ -1,5 +1,6 @@
-"""Describes a layer as a file would be described."""
+"""Describes a viewer's layer as a file would be described."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,16 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from lowlight_ext.image.axes import ChannelAxis, Index, Layout, Source, check_image, shape_of
-from lowlight_ext.io import arrays, units
-from lowlight_ext.io.document import RECORD_KEY, Series, Step
+from lowlight_ext.image.axes import ChannelAxis, Index, check_image, shape_of
+from lowlight_ext.io import formats, units
+from lowlight_ext.io.channels import channel_of
+from lowlight_ext.io.document import Colour, Series, Step
 from lowlight_ext.io.views import OnDemand
-
-_LETTERS = {"t": "T", "time": "T", "z": "Z", "c": "C", "channel": "C", "channels": "C"}
+from lowlight_ext.viewer.constants import AXIS_LETTERS, CHANNEL_KEY, RECORD_KEY
 
 
 class Layer:
-    """`attributes` are napari's. `point` is where the sliders stand, on each axis but RGB's."""
+    """`attributes` are napari's, with the "path" that the layer came from, if it has one.
+
+    `point` is where the sliders stand, on each axis but that of RGB.
+    """
 
     def __init__(
         self,
@@ -30,10 +34,44 @@ class Layer:
             before_reading()
             return levels[0][index]
 
-        self._levels, self._point = levels, point
-        self._record = attributes.get("metadata", {}).get(RECORD_KEY)
+        self._levels, self._attributes, self._point = levels, attributes, point
         self.pixels = OnDemand(tuple(map(int, levels[0].shape)), np.dtype(levels[0].dtype), read)
-        self.series, self.layout = _as_series(self.pixels, attributes, channel_axis)
+        check_image(self.pixels)
+        self.name, metadata = str(attributes.get("name")), attributes.get("metadata", {})
+        self.record, self.stated_channel = metadata.get(RECORD_KEY), metadata.get(CHANNEL_KEY, "")
+        self.multiscale = bool(attributes.get("multiscale"))
+        self._rgb = bool(attributes.get("rgb"))
+        self._sizes = self.pixels.shape[: -1 if self._rgb else None]
+        self._units = [
+            units.symbol(unit) for unit in attributes.get("units") or [None] * len(self._sizes)
+        ]
+        stated = self._stated_letters(channel_axis)
+        self.series, layout = self._as_series(stated).with_axes(None, "auto")
+        # Files need a letter for each axis, but a guess must not go into a methods section.
+        z, time = (stated.index(letter) if letter in stated else None for letter in "ZT")
+        self.layout = replace(layout, z=z, time=time)
+        short = (a for a, size in enumerate(self._sizes) if 2 <= size <= 4 and stated[a] == "Q")
+        decided = channel_axis != "auto" or self.layout.channel is not None
+        self.doubtful_axis = None if decided else next(short, None)
+        """One that could be channels, and of which nothing says whether it is."""
+
+    @property
+    def channel_name(self) -> str:
+        """What the reader said, else what its name says, such as a dye, else its colormap."""
+        path = Path(self._attributes.get("path") or f"{self.name}.tif")
+        named = self.stated_channel or channel_of(path, self.series, None)
+        return named or self._attributes.get("colormap", {}).get("name", "")
+
+    @property
+    def colour(self) -> Colour | None:
+        colours = np.asarray(self._attributes.get("colormap", {}).get("colors", np.ones((1, 4))))
+        red, green, blue = (round(255 * float(value)) for value in colours[-1, :3])
+        return None if colours[0, :3].any() or red == green == blue else (red, green, blue)
+
+    @property
+    def contrast_limits(self) -> tuple[float, float]:
+        black, white = self._attributes["contrast_limits"]
+        return float(black), float(white)
 
     @property
     def plane(self) -> Index:
@@ -55,48 +93,58 @@ class Layer:
         sides = ((level.shape[layout.y], level.shape[layout.x]) for level in self._levels)
         return [shape_of(layout.at(planes, slice(0, y), slice(0, x))) for y, x in sides]
 
-    def save(self, path: Path) -> None:
-        arrays.save_ome_tiff(path, replace(self.series, record=self._record))
+    def _stated_letters(self, channel_axis: ChannelAxis) -> list[str]:
+        """Return what the user, the labels, the units or the file say of each axis."""
+        count = len(self._sizes)
+        labels = self._attributes.get("axis_labels") or [""] * count
+        letters = [AXIS_LETTERS.get(str(label).lower(), "Q") for label in labels]
+        if count > 2 and set(letters) == {"Q"}:
+            letters = self._letters_in_file() or letters
+        for axis, unit in enumerate(self._units[:-2]):
+            if letters[axis] == "Q" and unit:
+                letters[axis] = "T" if unit in units.TIMES else "Z"
+        letters = [each if letters.count(each) == 1 else "Q" for each in letters]
+        if channel_axis != "auto" or count < 3 or self._rgb:
+            letters = [letter.replace("C", "Q") for letter in letters]
+        if isinstance(channel_axis, int):
+            if self._rgb or count < 3 or not 0 <= channel_axis < count:
+                raise ValueError(f"“{self.name}” cannot have channels on axis {channel_axis}")
+            letters[channel_axis] = "C"
+        y, x = [axis for axis, letter in enumerate(letters) if letter != "C"][-2:]
+        letters[y], letters[x] = "YX"
+        return letters
 
+    def _letters_in_file(self) -> list[str] | None:
+        if not (path := self._attributes.get("path")):
+            return None
+        # Without the file, the layer is like any other.
+        with contextlib.suppress(OSError, ValueError), formats.opened(Path(path)) as document:
+            series = document.series[0]
+            if series.pixels.shape == self.pixels.shape:
+                letters = series.axes[: len(self._sizes)].replace("S", "C")
+                return [letter if letter in "TZC" else "Q" for letter in letters]
+        return None
 
-def _as_series(
-    pixels: Source, attributes: Mapping[str, Any], channel_axis: ChannelAxis
-) -> tuple[Series, Layout]:
-    """A slider is a channel axis only if its label or `channel_axis` says so."""
-    check_image(pixels)
-    rgb = bool(attributes.get("rgb"))
-    count = len(pixels.shape) - rgb
-    labels = attributes.get("axis_labels") or [""] * count
-    letters = [_LETTERS.get(str(label).lower(), "Q") for label in labels]
-    letters = [each if letters.count(each) == 1 else "Q" for each in letters]
-    if channel_axis != "auto" or count < 3:
-        letters = [letter.replace("C", "Q") for letter in letters]
-    if isinstance(channel_axis, int):
-        if rgb or count < 3 or not 0 <= channel_axis < count:
-            raise ValueError(f"this layer cannot have channels on axis {channel_axis}")
-        letters[channel_axis] = "C"
-    y, x = [axis for axis, letter in enumerate(letters) if letter != "C"][-2:]
-    letters[y], letters[x] = "YX"
-
-    names = attributes.get("units") or [None] * count
-    symbols = [units.symbol(unit) for unit in names]
-    for axis in reversed(range(count)):
-        fitting = "T" if symbols[axis] in units.TIMES else "ZT" if symbols[axis] is None else "Z"
-        if letters[axis] == "Q":
-            letters[axis] = next((each for each in fitting if each not in letters), "Q")
-    scale, shift = attributes.get("scale", [1] * count), attributes.get("translate", [0] * count)
-    measured = [
-        (letter, Step(float(size), unit), float(start))
-        for letter, size, unit, start in zip(letters, scale, symbols, shift, strict=True)
-        if letter in "TZYX" and (unit or size != 1 or start)
-    ]
-    series = Series(
-        pixels,
-        "".join(letters) + "S" * rgb,
-        colour=rgb,
-        alpha=rgb and pixels.shape[-1] == 4,
-        name=attributes.get("name"),
-        steps={letter: step for letter, step, _ in measured},
-        origin={letter: start for letter, _, start in measured},
-    )
-    return series.with_axes(series.axes, "auto")
+    def _as_series(self, stated: list[str]) -> Series:
+        letters, attributes, count = list(stated), self._attributes, len(stated)
+        for axis in reversed(range(count)):
+            if letters[axis] == "Q":
+                letters[axis] = next((each for each in "ZT" if each not in letters), "Q")
+        scale, shift = (
+            attributes.get("scale", [1] * count),
+            attributes.get("translate", [0] * count),
+        )
+        measured = [
+            (letter, Step(float(size), unit), float(start))
+            for letter, size, unit, start in zip(letters, scale, self._units, shift, strict=True)
+            if letter in "TZYX" and (unit or size != 1 or start)
+        ]
+        return Series(
+            self.pixels,
+            "".join(letters) + "S" * self._rgb,
+            colour=self._rgb,
+            alpha=self._rgb and self.pixels.shape[-1] == 4,
+            name=attributes.get("name"),
+            steps={letter: step for letter, step, _ in measured},
+            origin={letter: start for letter, _, start in measured},
+        )

@@ -1,7 +1,7 @@
 """Analyses, previews and enhances layers, through the pipeline that `enhance` uses."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import Index, Sink, relative_to, shape_of
 from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.io import arrays, pyramid
 from lowlight_ext.io.document import Record
 from lowlight_ext.io.views import Shifted
-from lowlight_ext.options import Options
 from lowlight_ext.pipeline import loop
-from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.preview import Preview
 from lowlight_ext.pipeline.recipe import Recipe
@@ -36,12 +33,9 @@ class Enhanced:
     """As it was applied."""
     tone_curve: tuple[NDArray[Any], NDArray[Any]]
     """Denoised values of the channel in view, and their results, both sorted and from 0 to 1."""
+    stack_axis: int | None
     exponents: NDArray[np.float32] | None = None
-
-
-def analyze_layers(layers: Sequence[Layer], device: str, **options: Any) -> Recipe:
-    images = [(layer.pixels, layer.layout) for layer in layers]
-    return make_recipe(images, len(images), Options.checked(**options), choose_device(device))
+    removed: NDArray[np.float32] | None = None
 
 
 class Previewer:
@@ -50,7 +44,7 @@ class Previewer:
     def __init__(self, recipe: Recipe, layer: Layer, device: str) -> None:
         self._preview = Preview(Plan.of(recipe, (layer.pixels, layer.layout), device=device))
 
-    def show(self, layer: Layer, view: Index, **adjusted: float) -> Enhanced:
+    def show(self, layer: Layer, view: Index, *, removed: bool, **adjusted: float) -> Enhanced:
         """Return the result for the tiles that meet `view`, in the plane that is in view."""
         preview, plan, layout = self._preview, self._preview.plan, layer.layout
         options = replace(plan.recipe.options, **adjusted)  # type: ignore[arg-type]
@@ -62,6 +56,8 @@ class Previewer:
             dtype_white(plan.dtype),
             replace(plan.recipe, options=options),
             preview.tone_curve(layer.channel, options),
+            plan.layout.stack,
+            removed=_grey(layer, preview.removed(covered, options)) if removed else None,
         )
 
 
@@ -73,9 +69,10 @@ def enhance_layer(
     one_plane: bool,
     store: Path | None,
     exponents: bool,
+    removed: bool,
     report: Callable[[float], None],
 ) -> Enhanced:
-    """Make the result in memory, or in a new Zarr `store`, which has no exponents."""
+    """Make the result in memory, or in a new Zarr `store`, which gets no further maps."""
     plan = Plan.of(recipe, (layer.pixels, layer.layout), device=device)
     region = layer.plane if one_plane else plan.layout.whole
 
@@ -93,15 +90,19 @@ def enhance_layer(
     preview = Preview(plan)
     preview.look_at(layer.pixels, layer.plane, 1)
     curve = preview.tone_curve(layer.channel, recipe.options)
-    powers = _exponents(preview, layer, region) if exponents and not store else None
-    return Enhanced(levels, region, dtype_white(plan.dtype), recipe, curve, powers)
-
-
-def _exponents(preview: Preview, layer: Layer, region: Index) -> NDArray[np.float32]:
-    rgb, plan = layer.series.colour, preview.plan
-    exponents = np.empty(shape_of(region)[: -1 if rgb else None], np.float32)
+    done = Enhanced(levels, region, dtype_white(plan.dtype), recipe, curve, plan.layout.stack)
+    if store or not (exponents or removed):
+        return done
+    measures = [preview.exponents] * exponents + [preview.removed] * removed
+    maps = [np.empty(shape_of(region), np.float32) for _ in measures]
     for tile in itertools.product(*plan.grid_over(region)):
-        values = preview.exponents(preview.look_at(layer.pixels, tile, 1), plan.recipe.options)
-        place = relative_to(tile, region)[: exponents.ndim]
-        exponents[place] = values[..., :3].mean(-1) if rgb else values
-    return exponents
+        preview.look_at(layer.pixels, tile, 1)
+        for whole, measure in zip(maps, measures, strict=True):
+            whole[relative_to(tile, region)] = measure(tile, recipe.options)
+    if exponents:
+        done = replace(done, exponents=_grey(layer, maps[0]))
+    return replace(done, removed=_grey(layer, maps[-1])) if removed else done
+
+
+def _grey(layer: Layer, values: NDArray[np.float32]) -> NDArray[np.float32]:
+    return values[..., :3].mean(-1) if layer.series.colour else values

@@ -56,6 +56,7 @@ def test_training_on_a_layer_stops_and_offers_its_weights(viewer, widget, traine
     wait_until(trainer.plot.isVisible)
     trainer.stop.native.click()
     wait_until(lambda: widget.controls.model.value == str(trainer.output.value))
+    assert not trainer.picture.pixmap().isNull()
     viewer.layers.clear()
     viewer.add_image(micrograph())
     assert np.array_equal(press_run(widget).data, enhance(micrograph(), model=trainer.output.value))

@@ -48,11 +48,16 @@ def test_one_plane_equals_that_of_the_whole_stack_and_lies_on_it(viewer, widget)
     [
         (dark_photo(), {}, {}),
         (np.dstack([dark_photo(), dark_photo()[..., 0]]), {}, {}),
-        (STACK[:2], {}, {"channel_axis": None}),
+        (STACK[:2], {"axis_labels": "tyx"}, {"channel_axis": None}),
+        (
+            np.stack([STACK, STACK[::-1]] * 2),
+            {"axis_labels": "ztyx"},
+            {"channel_axis": None, "stack_axis": 0},
+        ),
         (STACK[:2], {"axis_labels": "cyx"}, {"channel_axis": 0}),
         (da.from_array(STACK, chunks=30), {}, {}),
     ],
-    ids=["rgb", "rgba", "planes", "channels", "dask"],
+    ids=["rgb", "rgba", "planes", "z first", "channels", "dask"],
 )
 def test_each_kind_of_layer_gives_what_the_copied_call_gives(
     viewer, widget, image, attributes, options
@@ -101,8 +106,9 @@ def test_a_layer_too_large_for_memory_goes_to_a_store(viewer, widget, tmp_path, 
     assert read_record(store) == result.metadata["lowlight-ext"]
 
 
-def test_the_preview_equals_the_result_and_strength_runs_no_network(viewer, widget, monkeypatch):
+def test_the_preview_equals_the_result_and_sliders_run_no_network(viewer, widget, monkeypatch):
     expected = {strength: enhance(STACK, strength=strength) for strength in (1, 2)}
+    partly = enhance(STACK, strength=2, denoise=0.4)
 
     def shows(plane):
         return widget.preview.layer and np.array_equal(widget.preview.layer.data[0], plane)
@@ -115,6 +121,8 @@ def test_the_preview_equals_the_result_and_strength_runs_no_network(viewer, widg
     monkeypatch.delattr(rendering, "restore")
     widget.controls.strength.value = 2
     wait_until(lambda: shows(expected[2][4]))
+    widget.controls.denoise.value = 0.4
+    wait_until(lambda: shows(partly[4]))
     widget.original.click()
     assert not widget.preview.layer.visible
     widget.live.click()
