@@ -123,14 +123,17 @@ inline Neighbours neighbours(const py::capsule& planes, const std::vector<int64_
 }
 
 inline void differences(const py::capsule& planes, const std::vector<int64_t>& around,
-                        const py::capsule& out) {
-  const Images to = images("out", out);
+                        const py::capsule& noise, const py::capsule& out,
+                        const py::capsule& trust) {
+  const Images to = images("out", out), limits = images("trust", trust);
   const Neighbours from = neighbours(planes, around, to.count);
   require_shape(
       "out", to,
       {to.count, from.planes.height / kCell, from.planes.width / kCell, 6 * from.reach + 3});
+  require_shape("trust", limits, {to.count, to.height, to.width, 2 * from.reach});
+  const float* variances = floats("noise", noise, 2 * to.count);
   const py::gil_scoped_release no_gil;
-  inference().differences({from, to});
+  inference().differences({from, variances, to, limits});
 }
 
 inline void weighted_mean(const py::capsule& planes, const std::vector<int64_t>& around,

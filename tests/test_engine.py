@@ -102,7 +102,8 @@ def test_planes_are_compared_and_averaged_as_in_torch(reach, count, height, widt
     assert type(native.mean) is not type(plain.mean)
     given = torch.randn(5, 1, 4 * height, 4 * width), torch.randint(5, (count, 2 * reach + 1))
     weights = torch.rand(count, 2 * reach, height, width)
-    torch.testing.assert_close(native.differences(*given), plain.differences(*given))
+    noise = torch.rand(count, 2)
+    torch.testing.assert_close(native.differences(*given, noise), plain.differences(*given, noise))
     torch.testing.assert_close(native.mean(*given, weights), plain.mean(*given, weights))
 
 
@@ -118,9 +119,10 @@ def test_planes_are_compared_and_averaged_as_in_torch(reach, count, height, widt
     ],
 )
 def test_planes_that_do_not_fit_are_refused(shape, around, name):
-    results = {"differences": [(9, 2)], "weighted_mean": [(2, 2), (4, 4), (4, 4)]}
+    results = {"differences": [(9, 2), (2, 2)], "weighted_mean": [(2, 2), (4, 4), (4, 4)]}
     for kernel, sizes in results.items():
         tensors = [workspace.empty((1, channels, side, side)).zero_() for channels, side in sizes]
+        tensors = [torch.ones(2), *tensors] if kernel == "differences" else tensors
         kernels.call(kernel, torch.zeros(3, 1, 8, 8), [0, 1, 2], *tensors)
         with pytest.raises(ValueError, match=f"^{name} "):
             kernels.call(kernel, torch.zeros(shape), around, *tensors)

@@ -65,7 +65,8 @@ constexpr int kCell = 4;
 // networks/merge.py describes these two.
 struct Differences {
   Neighbours from;
-  Images out;
+  const float* noise;  // A floor and a gain for each result.
+  Images out, trust;
 };
 
 struct WeightedMean {

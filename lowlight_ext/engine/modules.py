@@ -55,11 +55,14 @@ class FrozenSideBySide(nn.Module):
 class NativeDifferences(nn.Module):
     """Training uses it too, as planes need no gradient."""
 
-    def forward(self, planes: Tensor, around: Tensor) -> Tensor:
-        height, width = (side // CELL for side in planes.shape[2:])
-        out = workspace.empty((len(around), 3 * around.shape[1], height, width))
-        kernels.call("differences", planes.contiguous(), around.flatten().tolist(), out)
-        return out
+    def forward(self, planes: Tensor, around: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        (count, depth), (height, width) = around.shape, (side // CELL for side in planes.shape[2:])
+        features, trust = (
+            workspace.empty((count, n, height, width)) for n in (3 * depth, depth - 1)
+        )
+        given = planes.contiguous(), around.flatten().tolist(), noise.flatten().contiguous()
+        kernels.call("differences", *given, features, trust)
+        return features, trust
 
 
 class FrozenWeightedMean(nn.Module):

@@ -1,5 +1,7 @@
 """A blind denoiser for one channel, with or without neighbouring planes."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -31,6 +33,15 @@ def median_of_neighbours(images: Tensor) -> Tensor:
     return images
 
 
+class Stack(NamedTuple):
+    """Has a row for each plane that is to be denoised."""
+
+    around: Tensor
+    """The numbers of the plane and of its neighbours on both sides, in order."""
+    noise: Tensor
+    """Its variance at 0 and below, and by how much that grows with the value."""
+
+
 class Fluorescence(Network):
     """The denoiser commutes with any gain and offset, so it needs no calibration."""
 
@@ -49,19 +60,15 @@ class Fluorescence(Network):
             self.borrowed.start_quiet()
 
     def forward(
-        self, planes: Tensor, around: Tensor | None = None, part: Region | None = None
+        self, planes: Tensor, stack: Stack | None = None, part: Region | None = None
     ) -> Tensor:
-        """Denoise N×1×H×W planes, or those in the middle of the rows of `around`.
-
-        Each row holds the numbers of a plane and of its `neighbours` on both sides, in order.
-        Of a stack, an aligned `part` can be asked for.
-        """
+        """Denoise N×1×H×W planes, or those that `stack` names, perhaps in an aligned `part`."""
         height, width = planes.shape[2:]
         planes = pad_to_multiple(planes, self.alignment)
-        if around is None:
+        if stack is None:
             blocks, conditioning = self.to_blocks(planes), None
         else:
-            blocks, borrowed = self.merge(planes, around)
+            blocks, borrowed = self.merge(planes, *stack)
             if part:
                 rows, columns = (slice(span.start // 2, span.stop // 2) for span in part)
                 blocks, borrowed = blocks[..., rows, columns], borrowed[..., rows, columns]

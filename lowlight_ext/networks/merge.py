@@ -10,6 +10,7 @@ CELL = 4  # The side of the squares of pixels that share their weights.
 _WIDTH = 24
 # The differences' share in the scale of the noise. It stands in where a plane itself is flat.
 _SHARE_OF_DIFFERENCES = 0.02
+_HALF_TRUSTED = 4  # Times the variance of the noise. Correlated noise reaches about 2.
 
 
 def _blocks(planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
@@ -34,9 +35,12 @@ class Differences(nn.Module):
     The channels are the mean squares of each difference's pixels, then of its 2×2 blocks, the
     plane's own detail at three scales, and last each difference's signed mean. White noise gives
     each mean square its variance.
+
+    It also returns how far each neighbour can be trusted at most: not at all where it differs by
+    much more than the measured `noise`, which by ratios alone could pass for correlated noise.
     """
 
-    def forward(self, planes: Tensor, around: Tensor) -> Tensor:
+    def forward(self, planes: Tensor, around: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         own, differences = _blocks(planes, around)
         coarse, level = differences.mean(2), own.mean(1, keepdim=True)
         spread = own - F.interpolate(_cell_means(level), scale_factor=2)
@@ -57,7 +61,11 @@ class Differences(nn.Module):
             (torch.cat(squares, dim=1) / variance).log1p() - 0.7,
             signed / (1 + signed.abs() / 4),
         ]
-        return torch.cat(features, dim=1).contiguous(memory_format=torch.channels_last)
+        floor, gain = noise.T[..., None, None, None]
+        between = _cell_means(level) + _cell_means(coarse) / 2
+        excess = squares[1] / (_HALF_TRUSTED * (floor + gain * between.relu()) + 1e-20)
+        trust = 1 / (1 + excess.clamp_max(100) ** 4)
+        return torch.cat(features, dim=1).contiguous(memory_format=torch.channels_last), trust
 
 
 class WeightedMean(nn.Module):
@@ -89,8 +97,10 @@ class Merge(nn.Module):
         self.last = Conv(_WIDTH, others, slope=1)
         self.last.start_quiet()
 
-    def forward(self, planes: Tensor, around: Tensor) -> tuple[Tensor, Tensor]:
-        near = self.first(self.differences(planes, around))
+    def forward(self, planes: Tensor, around: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        features, trust = self.differences(planes, around, noise)
+        near = self.first(features)
         scores = self.last(self.up(self.middle(self.down(near)), near)).float().contiguous()
-        odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()  # Against the plane's own 1.
+        odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()
+        odds = odds * trust  # Against the plane's own 1.
         return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence
-from lowlight_ext.networks.fluorescence import compress
+from lowlight_ext.networks.fluorescence import Stack, compress
 from lowlight_ext.training import scenes
 from lowlight_ext.training.detector import Detector
 from lowlight_ext.training.micrographs import Micrographs
@@ -49,8 +49,11 @@ def _spots(rng: np.random.Generator, light: Tensor, detector: Detector) -> tuple
 
 def _example(
     rng: np.random.Generator, pools: list[Patches], step: int, depth: int, side: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return noisy planes, the clean middle one, and its pixels' weights. The noise is near 1."""
+) -> tuple[Tensor, ...]:
+    """Return noisy planes, the clean middle one, its pixels' weights, and `Stack.noise`.
+
+    The background is near 0, and the noise near 1.
+    """
     kind, weights = rng.random(), torch.ones(side, side)
     real, blank = kind < _REAL and len(pools) > 1, kind > 1 - _BLANK
     if blank:
@@ -73,10 +76,11 @@ def _example(
     knee = max(1.5 * (float(light.max()) - black), 12 * deviation) + 1e-6
 
     noisy, clean = (light, light) if rng.random() < 0.025 else detector.record(rng, light)
+    noisy, clean = noisy - black, clean - black
     if rng.random() < 0.04:
         bright = scenes.bead(rng, side) * knee * log_uniform(rng, 3, 3000)
         shot_noise = bright.sqrt() * normal(rng, light.shape)
-        noisy, clean = (compress(x + bright - black, knee) for x in (noisy + shot_noise, clean))
+        noisy, clean = (compress(x + bright, knee) for x in (noisy + shot_noise, clean))
     if depth > 1 and rng.random() < 0.2:
         # At the ends of a stack, the planes are mirrored.
         positions = torch.arange(depth)
@@ -87,7 +91,10 @@ def _example(
         noisy = noisy[positions]
     noisy_middle, clean = noisy[depth // 2], clean[depth // 2]
     scale = ((noisy_middle - clean).square().mean() + 3e-4 * clean.var() + 1e-4).sqrt()
-    return (noisy - clean.mean()) / scale, (clean - clean.mean()) / scale, weights
+    # As an analysis would measure them, which takes some texture for shot noise.
+    floor = (float(detector.variance(light.min())) + 0.25) * log_uniform(rng, 0.9, 2.5)
+    gain = (1 + detector.pulse_spread**2) * log_uniform(rng, 0.9, 4)
+    return noisy / scale, clean / scale, weights, torch.stack([floor / scale**2, gain / scale])
 
 
 def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
@@ -101,11 +108,11 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         count, side = _BATCHES[rng.integers(len(_BATCHES))]
         depth = 1 + 2 * model.neighbours * (rng.random() < 0.45)
         examples = [_example(rng, pools, step, depth, side) for _ in range(count)]
-        noisy, clean, weights = (
+        noisy, clean, weights, noise = (
             torch.stack(x).to(setting.device) for x in zip(*examples, strict=True)
         )
-        around = torch.arange(count * depth).view(count, depth) if depth > 1 else None
-        denoised = model(noisy.view(-1, 1, side, side), around)[:, 0]
+        stack = Stack(torch.arange(count * depth).view(count, depth), noise) if depth > 1 else None
+        denoised = model(noisy.view(-1, 1, side, side), stack)[:, 0]
         error = (weights * (denoised - clean).square()).mean(dim=(1, 2))
         # On a log scale easy and hard patches count alike, down to a floor.
         return {"log_error": torch.log1p(error / 0.02).mean()}

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from lowlight_ext import analyze, enhance, enhance_file, read_record
 from lowlight_ext.networks import Fluorescence
+from lowlight_ext.networks.fluorescence import Stack
 
 SCENE = 2 + 20 * discs((128, 128))
 
@@ -65,6 +66,13 @@ def test_planes_that_differ_do_as_well_as_each_alone(kind, photons):
         "flickering": [discs((128, 128)) * 3 ** (n % 2) / 2 + 0.1 * (n % 3) for n in range(6)],
     }[kind]
     assert gain_over_single_planes(photons * (np.stack(scenes) + 0.05)) > -0.1
+
+
+@pytest.mark.parametrize("photons", [200, 3000])
+def test_bright_things_that_shift_a_little_do_as_well_as_each_alone(photons):
+    steps = np.random.default_rng(0).normal(0, 0.4, (8, 2)).cumsum(0)
+    light = np.stack([ndimage.shift(spots((128, 128), 1.8, 12), step) for step in steps]).clip(0)
+    assert gain_over_single_planes(photons * (light + 0.02)) > -0.1
 
 
 def test_a_repeated_plane_comes_out_as_it_does_alone():
@@ -160,7 +168,7 @@ def test_an_amount_of_denoising_lies_between_none_and_all():
 def test_the_halo_in_a_stack_is_sufficient_and_minimal():
     network, around = Fluorescence(neighbours=1).double(), torch.tensor([[0, 1, 2]])
     planes = torch.randn(3, 1, 16, 400, dtype=torch.float64, requires_grad=True)
-    result = network(planes, around)[..., 160:240]
+    result = network(planes, Stack(around, torch.ones(1, 2)))[..., 160:240]
     (gradient,) = torch.autograd.grad((result * torch.rand_like(result)).sum(), planes)
     columns = gradient.abs().sum((0, 1, 2)).nonzero()
     reach = max(160 - columns.min(), columns.max() + 1 - 240)

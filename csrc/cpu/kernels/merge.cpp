@@ -14,7 +14,7 @@ namespace {
 
 using S = Simd<float>;
 using V = S::Value;
-constexpr float kShareOfDifferences = 0.02f;
+constexpr float kShareOfDifferences = 0.02f, kHalfTrusted = 4;
 
 typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 
@@ -72,6 +72,8 @@ void differences(const Differences& op) {
   for_each_cell(op.out, reach, [&](int64_t n, int64_t y, int64_t x) LOWLIGHT_ALWAYS {
     float* out = op.out.at(n, y, x);
     const Cell own = read_cell(op.from, n, 0, y, x);
+    const Four levels = sums(own.block);
+    const float mean = (levels[0] + levels[1] + levels[2] + levels[3]) / 16;
     for (int k = 0; k < others; ++k) {
       Cell other = read_cell(op.from, n, k - reach + (k >= reach), y, x);
       for (int b = 0; b < 4; ++b) other.block[b] -= own.block[b];
@@ -80,9 +82,12 @@ void differences(const Differences& op) {
       out[k] = total[0] / 32;
       out[others + k] = total[1] / 32;
       out[2 * others + 3 + k] = total[2] * 0.17677670f;  // √8 / 16
+      const float noise =
+          op.noise[2 * n] + op.noise[2 * n + 1] * std::max(mean + total[2] / 32, 0.f);
+      const float excess = std::min(out[others + k] / (kHalfTrusted * noise + 1e-20f), 100.f);
+      op.trust.at(n, y, x)[k] = 1 / (1 + (excess * excess) * (excess * excess));
     }
-    const Four signs{1, -1, -1, 1}, levels = sums(own.block);
-    const float mean = (levels[0] + levels[1] + levels[2] + levels[3]) / 16;
+    const Four signs{1, -1, -1, 1};
     Four turned[4], spread[4];
     for (int b = 0; b < 4; ++b) turned[b] = own.block[b] * signs, spread[b] = own.block[b] - mean;
     const Four diagonal = sums(turned);

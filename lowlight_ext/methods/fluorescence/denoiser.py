@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -10,7 +11,13 @@ from torch.nn import functional as F
 from lowlight_ext.methods.fluorescence.defects import Noise, without_defects
 from lowlight_ext.methods.messages import Window
 from lowlight_ext.networks.base import Region, crop, widen
-from lowlight_ext.networks.fluorescence import Fluorescence, compress, expand, median_of_neighbours
+from lowlight_ext.networks.fluorescence import (
+    Fluorescence,
+    Stack,
+    compress,
+    expand,
+    median_of_neighbours,
+)
 from lowlight_ext.networks.layers import enlarge, pad_to_multiple, shrink
 
 _OUTLIER = 4  # Times white, and times the pixel's neighbours.
@@ -38,10 +45,10 @@ def denoise(network: Fluorescence, values: Tensor, window: Window, noise: Noise 
         lone = values.abs() > _OUTLIER * median.abs().clamp_min(1)
         values = torch.where(lone, median, values)
     if noise and farthest > _KNEE:
-        denoised = expand(_in_batches(network, compress(values, _KNEE), window, near), _KNEE)
+        denoised = expand(_in_batches(network, compress(values, _KNEE), window, near, noise), _KNEE)
         denoised = own.lerp(denoised, (_FULLY_DENOISED * _KNEE / own.abs()).clamp_max_(1).square_())
     else:
-        denoised = _in_batches(network, values, window, near)
+        denoised = _in_batches(network, values, window, near, noise)
     if lone is not None:
         denoised = torch.where(replace(window, core=near).tile(lone), own, denoised)
     if noise:
@@ -63,13 +70,17 @@ def _with_light_of(noisy: Tensor, denoised: Tensor, noise: Noise, cell: int) -> 
     return enlarge(lost, cell, noisy.shape) + denoised
 
 
-def _in_batches(network: Fluorescence, values: Tensor, window: Window, part: Region) -> Tensor:
-    if window.around is None:
-        return crop(network(values), part)
+def _in_batches(
+    network: Fluorescence, values: Tensor, window: Window, part: Region, noise: Noise | None
+) -> Tensor:
+    if window.around is None or noise is None:
+        return crop(network(replace(window, core=np.s_[:, :]).tile(values)), part)
+    variance = values.new_tensor([noise.deviation**2 + noise.quantum**2 / 4, noise.gain])
     planes = pad_to_multiple(values, network.alignment)
     aligned, inner = widen(part, 0, planes.shape, network.alignment)
     batch, results = max(_BATCH_PIXELS // math.prod(planes.shape[2:]), 1), []
     for around in torch.from_numpy(window.around).split(batch):
         first, last = int(around.min()), int(around.max())
-        results.append(crop(network(planes[first : last + 1], around - first, aligned), inner))
+        stack = Stack(around - first, variance.expand(len(around), -1))
+        results.append(crop(network(planes[first : last + 1], stack, aligned), inner))
     return results[0] if len(results) == 1 else torch.cat(results)
