@@ -70,7 +70,7 @@ def _deviation(details: Values) -> float:
 
 
 def _gain(blocks: Blocks, background: float, noise: float) -> float:
-    """Take the median of what several levels of brightness say, as texture adds to some."""
+    """Take the least that any level of brightness allows, as texture only adds to the noise."""
     step = len(blocks.means) // 32768 | 1
     heights = blocks.means[::step] - background
     lit = np.flatnonzero(heights > noise)
@@ -79,8 +79,9 @@ def _gain(blocks: Blocks, background: float, noise: float) -> float:
     slopes = []
     for part in np.array_split(lit[np.argsort(heights[lit])], _GAIN_BINS):
         deviation = _deviation(blocks.fine[::step][part])
+        deviation *= 1.02 + 1.5 / len(part) ** 0.5  # By chance it may have come out low.
         slopes.append((deviation - noise) / np.median(heights[part]) * (deviation + noise))
-    return float(np.nan_to_num(max(np.median(slopes), 0)))
+    return float(np.nan_to_num(max(min(slopes), 0)))
 
 
 def _brightest(areas: Areas, background: float, noise: float, gain: float) -> float:
