@@ -23,6 +23,7 @@ from lowlight_ext.networks.layers import enlarge, pad_to_multiple, shrink
 _OUTLIER = 4  # Times white, and times the pixel's neighbours.
 _KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _FULLY_DENOISED = 8  # Times the knee. Further up, the network's errors would outgrow the noise.
+_DIM = 5  # White, in deviations of its own noise.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
 
 
@@ -75,7 +76,9 @@ def _in_batches(
 ) -> Tensor:
     if window.around is None or noise is None:
         return crop(network(replace(window, core=np.s_[:, :]).tile(values)), part)
-    variance = values.new_tensor([noise.deviation**2 + noise.quantum**2 / 4, noise.gain])
+    # With plenty of light there is little to gain from a neighbour, and a slight shift is an error.
+    caution = np.clip(_DIM * (noise.deviation**2 + noise.gain) ** 0.5, 0.15, 1)
+    variance = values.new_tensor([noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain])
     planes = pad_to_multiple(values, network.alignment)
     aligned, inner = widen(part, 0, planes.shape, network.alignment)
     batch, results = max(_BATCH_PIXELS // math.prod(planes.shape[2:]), 1), []

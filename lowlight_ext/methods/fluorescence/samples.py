@@ -23,9 +23,9 @@ Values = NDArray[np.float64]
 class Blocks(NamedTuple):
     means: Values
     fine: Values
-    """The size of the diagonal detail, scaled so that white noise gives its deviation."""
+    """The size of the finest diagonal detail, scaled so that white noise gives its deviation."""
     coarse: Values
-    """The same at half the resolution, where correlated noise shows."""
+    """That between the 2×2 quarters, where correlated noise shows."""
     area_means: Values
 
 
@@ -164,12 +164,15 @@ def _block_measures(planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     height, width = (side // BLOCK * BLOCK for side in planes.shape[1:])
     if min(height, width) < 2 * BLOCK:
         return planes, torch.zeros_like(planes), torch.zeros_like(planes)
-    halved, fine = _haar(planes[:, :height, :width])
-    means, coarse = _haar(halved)
-    return means, 2 * fine[:, ::2, ::2].abs(), 4 * coarse.abs()
+    planes = planes[:, :height, :width]
+    rows = planes[:, ::2] + planes[:, 1::2]
+    halved = rows[..., ::2] + rows[..., 1::2]
+    falling = halved[:, ::2, ::2] + halved[:, 1::2, 1::2]
+    rising = halved[:, ::2, 1::2] + halved[:, 1::2, ::2]
+    fine = _third_difference(_third_difference(planes).mT).mT
+    return (falling + rising) / 16, fine.abs() / 20, (falling - rising).abs() / 4
 
 
-def _haar(planes: Tensor) -> tuple[Tensor, Tensor]:
-    falling = planes[:, ::2, ::2] + planes[:, 1::2, 1::2]
-    rising = planes[:, ::2, 1::2] + planes[:, 1::2, ::2]
-    return (falling + rising) / 4, (falling - rising) / 4
+def _third_difference(planes: Tensor) -> Tensor:
+    """Of each four rows. Even sharp spots leave little in it."""
+    return (planes[:, ::4] - planes[:, 3::4]).add_(planes[:, 2::4] - planes[:, 1::4], alpha=3)
