@@ -6,7 +6,7 @@ from pathlib import Path
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
     "photo": "02703ac47bcb",
-    "fluorescence": "9a466b962d82",
+    "fluorescence": "1f074df50d90",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }
