@@ -83,7 +83,7 @@ def _deviation(details: Values) -> float:
 
 
 def _gain(blocks: Blocks, background: float, noise: float) -> float:
-    """Take nearly the least that a level of brightness allows, as texture only adds to the noise."""
+    """Take nearly the least that a level of brightness allows, as texture only adds to it."""
     step = len(blocks.means) // 32768 | 1
     heights = blocks.means[::step] - background
     fine, coarse = blocks.fine[::step], blocks.coarse[::step]
