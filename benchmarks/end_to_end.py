@@ -65,6 +65,15 @@ def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
     return in_turn(calls, rounds, repeats=2 if small else 1), difference
 
 
+def cost_of_neighbours(device: str) -> float:
+    stack = np.tile(samples.dim_micrograph(), (4, 2, 2))[:, :512, :512]
+    calls = {
+        str(axis): partial(enhance, stack, stack_axis=axis, device=device) for axis in (0, None)
+    }
+    together, alone = in_turn(calls, 3).values()
+    return together / alone
+
+
 def ceiling(device: str) -> float:
     side = 2048 if device == "cpu" else 8192
     matrix = torch.rand(side, side, device=device)
@@ -94,7 +103,8 @@ def main() -> None:
         f"At 600×400 the paper's full-resolution SelfEnNet in eager PyTorch takes "
         f"{' and '.join(notes)}. Our results differ from eager PyTorch's by at most "
         f"{max(differences, default=0)}/255. A large matrix product runs at "
-        f"{ceiling(device):.0f} GFLOP/s."
+        f"{ceiling(device):.0f} GFLOP/s. With its neighbouring planes, a 48×512×512 stack takes "
+        f"{cost_of_neighbours(device):.2f}× as long as plane by plane."
     )
     publish("speed.md", f"enhance-{device}", table(headers, rows), summary, hardware(device))
 
