@@ -16,6 +16,7 @@ BLOCK = 4  # Means over this side stand in for the denoised image.
 _AREA = 16  # Each area of this side reports its brightest place.
 _BATCH_PIXELS = 2**18  # Small cells are measured together.
 _PIXEL_STEP = 31
+_FEWEST_PIXELS = 8192  # A 99.9th percentile of fewer would be left to chance.
 
 Values = NDArray[np.float64]
 
@@ -119,7 +120,7 @@ class Sampler:
         finite = cells.ravel() if missing is None else cells[~missing]
         if not finite.size:
             return
-        step = _PIXEL_STEP * self._thinning if finite.size > 8192 else self._thinning
+        step = min(finite.size // _FEWEST_PIXELS | 1, _PIXEL_STEP) * self._thinning
         self._pixels.append(finite[::step].astype(np.float64))
         self._largest = max(self._largest, float(finite.max()))
         exact = np.float32 if cells.dtype.itemsize <= 2 else np.float64
