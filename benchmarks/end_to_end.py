@@ -26,7 +26,11 @@ RUNTIMES = ["Eager", "ONNX Runtime", "OpenVINO"]
 
 def planes_for(name: str, size: tuple[int, ...]) -> NDArray[np.uint8]:
     grey = name == "fluorescence"
-    plane = samples.dim_micrograph()[5, ..., None].astype(np.uint8) if grey else samples.dim_photo()
+    plane = (
+        (samples.dim_micrograph()[5, ..., None] // 2).astype(np.uint8)
+        if grey
+        else samples.dim_photo()
+    )
     widths = [(0, max(wanted - has, 0)) for wanted, has in zip(size[1:], plane.shape, strict=False)]
     padded = np.pad(plane, [*widths, (0, 0)], mode="symmetric")[: size[1], : size[2]]
     return np.stack([padded] * size[0])

@@ -66,7 +66,7 @@ def _vote(samples: NDArray[np.float32]) -> bool | None:
     noise = fine[:, fine.shape[1] // 2] / 0.675 / _BLOCK  # From the median, as for a Gaussian.
     if (sizes < _STRUCTURE * noise * np.sqrt(edges.shape[1])).all():
         return None
-    correlation = edges @ edges.T / sizes / sizes[:, None]
+    correlation = np.einsum("ap,bp->ab", edges, edges) / sizes / sizes[:, None]
     red_green, red_blue, green_blue = correlation[np.triu_indices(3, 1)]
     if red_blue > 0.99:
         return bool(red_green < _MAGENTA_AND_GREEN[0] and ground >= _MAGENTA_AND_GREEN[1])

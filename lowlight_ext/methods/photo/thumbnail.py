@@ -1,8 +1,10 @@
 """A photo's thumbnail, without what is not part of its scene."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.image.ranges import Range, fill_gaps
@@ -32,13 +34,19 @@ def thumbnail(
     shares = (np.arange(SIDE) * side // SIDE == np.arange(side)[:, None]).astype(np.float32)
     shares /= shares.sum(axis=1, keepdims=True)
     if seen.all() or not seen.any():
-        means, visible = shares @ values @ shares.T, np.ones((side, side), bool)
+        means, visible = _pooled(values, shares), np.ones((side, side), bool)
     else:
-        weights = shares @ seen.astype(np.float32) @ shares.T
+        weights = _pooled(seen, shares)
         visible = weights >= weights.max() / 2
-        means = shares @ (values * seen) @ shares.T / np.where(visible, weights, np.nan)
+        means = _pooled(values * seen, shares) / np.where(visible, weights, np.nan)
         means = fill_gaps(means[None])[0]
     return np.broadcast_to(means, (3, side, side)), visible
+
+
+def _pooled(values: NDArray[Any], shares: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Multiply in torch. NumPy's own threads would go on spinning, and slow the network."""
+    planes, weights = (torch.from_numpy(np.array(x, np.float32)) for x in (values, shares))
+    return (weights @ planes @ weights.T).numpy()
 
 
 def _inside_frame(values: NDArray[np.float32]) -> NDArray[np.bool_]:
