@@ -43,7 +43,7 @@ def thumbnail(
     return np.broadcast_to(means, (3, side, side)), visible
 
 
-def _pooled(values: NDArray[Any], shares: NDArray[np.float32]) -> NDArray[np.float32]:
+def _pooled(values: NDArray[Any], shares: NDArray[np.float32]) -> NDArray[Any]:
     """Multiply in torch. NumPy's own threads would go on spinning, and slow the network."""
     planes, weights = (torch.from_numpy(np.array(x, np.float32)) for x in (values, shares))
     return (weights @ planes @ weights.T).numpy()
