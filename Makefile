@@ -27,7 +27,7 @@ lint: .venv/built .venv/dev
 benchmark: .venv/built .venv/dev .venv/benchmark
 	for name in ops end_to_end streaming plugin; do $(BIN)/python benchmarks/$$name.py || exit; done
 
-quality: .venv/built .venv/benchmark
+quality: .venv/built .venv/dev .venv/benchmark
 	$(BIN)/python benchmarks/quality.py
 
 package-check: .venv/built
