@@ -1,6 +1,8 @@
 """Which axes of an array are Y, X, channels and planes."""
 
+import itertools
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -116,6 +118,17 @@ def relative_to(index: Index, region: Index) -> Index:
     """Return where `index` lies in the part of the array at `region`."""
     pairs = zip(index, region, strict=True)
     return tuple(slice(span.start - outer.start, span.stop - outer.start) for span, outer in pairs)
+
+
+def grid_of(shape: Sequence[int], sides: Sequence[int]) -> Grid:
+    return [
+        [slice(start, min(start + side, size)) for start in range(0, size, side)]
+        for size, side in zip(shape, sides, strict=True)
+    ]
+
+
+def pieces(shape: Sequence[int], sides: Sequence[int]) -> Iterator[Index]:
+    return itertools.product(*grid_of(shape, sides))
 
 
 def check_image(image: Source) -> None:

@@ -8,7 +8,6 @@ from lowlight_ext.image.axes import Sink
 from lowlight_ext.io import formats
 from lowlight_ext.io.document import WORK_KEY, Output, Record, Series, Work
 from lowlight_ext.io.settings import Settings, Settled
-from lowlight_ext.io.views import ReadAhead
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.analysis import make_recipe
@@ -75,7 +74,6 @@ def _output(
     plan = Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
 
     def fill(sink: Sink) -> Record:
-        pixels = ReadAhead(series.pixels, series.chunks, layout) if series.chunks else series.pixels
         before = 0.0
 
         def advance(done: float) -> None:
@@ -83,7 +81,7 @@ def _output(
             report(done - before)
             before = done
 
-        applied = loop.run(plan, pixels, sink, report=advance)
+        applied = loop.run(plan, series.pixels, sink, report=advance)
         loop.warn_of_clipping(applied, borrowed=settings.recipe is not None, about=f"{source}: ")
         return applied.record() | {WORK_KEY: work}
 

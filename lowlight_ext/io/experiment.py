@@ -160,7 +160,7 @@ def _in_order(image: Settled, names: tuple[str, ...]) -> Settled:
         every = series.pixels[(*index[:axis], slice(0, len(own)), *index[axis + 1 :])]
         return every.take(places[index[axis]], axis)
 
-    pixels = OnDemand(series.pixels.shape, series.pixels.dtype, read)
+    pixels = OnDemand(series.pixels.shape, series.pixels.dtype, read, series.chunks)
     return Settled(replace(series, pixels=pixels), layout, names)
 
 

@@ -31,7 +31,7 @@ def opened(path: Path) -> Iterator[Document]:
             document = _images_only(format_of(path).reader.read(path, stack))
         # Most of the libraries seek in one handle, which threads cannot share.
         lock = threading.Lock()
-        series = [replace(s, pixels=_guarded(s.pixels, path, lock)) for s in document.series]
+        series = [replace(s, pixels=_guarded(s, path, lock)) for s in document.series]
         yield replace(document, series=series)
 
 
@@ -88,9 +88,11 @@ def _reading(path: Path) -> Iterator[None]:
         raise UnreadableError(f"cannot read {path}: {cause or type(error).__name__}") from error
 
 
-def _guarded(pixels: Source, path: Path, lock: threading.Lock) -> Source:
+def _guarded(series: Series, path: Path, lock: threading.Lock) -> Source:
+    pixels = series.pixels
+
     def read(index: Index) -> Any:
         with lock, _reading(path):
             return pixels[index]
 
-    return OnDemand(tuple(pixels.shape), pixels.dtype, read)
+    return OnDemand(tuple(pixels.shape), pixels.dtype, read, series.chunks)

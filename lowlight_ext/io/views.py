@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.image.axes import Grid, Index, Layout, Sink, Source, relative_to, shape_of
+from lowlight_ext.image.axes import Grid, Index, Sink, Source, grid_of, relative_to, shape_of
 
-_READ_AHEAD_BYTES = 2**28
 _BLOCK_SIDE = 4096
 
 
@@ -21,6 +20,7 @@ class OnDemand:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[[Index], Any]
+    chunks: tuple[int, ...] | None = None
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
         return np.asanyarray(self.read(index))  # A mask stays.
@@ -33,18 +33,7 @@ def whole(source: Source) -> NDArray[Any]:
 def blocks(shape: Sequence[int], axes: str, chunks: Sequence[int] | None = None) -> Grid:
     """Cut an array into parts that are easy to hold: of single planes, or of whole chunks."""
     planar = axes if "Y" in axes else "YX".rjust(len(axes), "Q")
-    return _grid(shape, chunks or [_BLOCK_SIDE if letter in "YXS" else 1 for letter in planar])
-
-
-def pieces(shape: Sequence[int], sides: Sequence[int]) -> Iterator[Index]:
-    return itertools.product(*_grid(shape, sides))
-
-
-def _grid(shape: Sequence[int], sides: Sequence[int]) -> Grid:
-    return [
-        [slice(start, min(start + side, size)) for start in range(0, size, side)]
-        for size, side in zip(shape, sides, strict=True)
-    ]
+    return grid_of(shape, chunks or [_BLOCK_SIDE if letter in "YXS" else 1 for letter in planar])
 
 
 def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> OnDemand:
@@ -92,35 +81,6 @@ def picked(source: Source, positions: Mapping[int, int]) -> OnDemand:
 
     shape = tuple(size for axis, size in enumerate(source.shape) if axis not in positions)
     return OnDemand(shape, source.dtype, read)
-
-
-class ReadAhead:
-    """Decodes more than is asked for, since the next tiles lie in the same chunks."""
-
-    def __init__(self, source: Source, chunks: Sequence[int], layout: Layout) -> None:
-        self.shape, self.dtype = source.shape, source.dtype
-        self._source, self._chunks, self._layout = source, chunks, layout
-        self._place: Index = (slice(0, 0),) * len(self.shape)
-        self._pixels = np.empty(0)
-
-    def __getitem__(self, index: Index) -> NDArray[Any]:
-        pairs = zip(index, self._place, strict=True)
-        if not all(held.start <= span.start and span.stop <= held.stop for span, held in pairs):
-            self._pixels = np.empty(0)
-            self._place = self._grown(index)
-            self._pixels = np.asanyarray(self._source[self._place])
-        return self._pixels[relative_to(index, self._place)]
-
-    def _grown(self, index: Index) -> Index:
-        place, planar = list(index), (self._layout.x, self._layout.y)
-        others = [axis for axis in reversed(range(len(place))) if axis not in planar]
-        for axis in (*planar, *others):
-            start, stop, chunk = place[axis].start, place[axis].stop, self._chunks[axis]
-            end = self.shape[axis] if axis in planar else -(-stop // chunk) * chunk
-            per_step = math.prod(shape_of(tuple(place))) // (stop - start) * self.dtype.itemsize
-            affordable = start + _READ_AHEAD_BYTES // per_step
-            place[axis] = slice(start, max(stop, min(end, self.shape[axis], affordable)))
-        return tuple(place)
 
 
 @dataclass(frozen=True)

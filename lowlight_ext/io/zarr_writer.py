@@ -14,7 +14,7 @@ import zarr
 from zarr.codecs import BloscCodec
 from zarr.storage import LocalStore
 
-from lowlight_ext.image.axes import shape_of
+from lowlight_ext.image.axes import pieces, shape_of
 from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.io import pyramid, units
 from lowlight_ext.io.document import (
@@ -30,7 +30,7 @@ from lowlight_ext.io.document import (
 from lowlight_ext.io.quiet import quietly
 from lowlight_ext.io.scratch import scratch
 from lowlight_ext.io.tiff import ome_writer
-from lowlight_ext.io.views import Reordered, pieces
+from lowlight_ext.io.views import Reordered
 from lowlight_ext.io.zarr_reader import SAMPLE_LABELS, Native, is_image, ome
 
 _ORDER = "TCSZYX"

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from lowlight_ext.engine import choose_device
-from lowlight_ext.image.axes import ChannelAxis, StackAxis
+from lowlight_ext.image import labelled
+from lowlight_ext.image.axes import ChannelAxis, Layout, StackAxis
 from lowlight_ext.image.pillow import as_shown, is_pillow
 from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline import loop
@@ -61,7 +62,8 @@ def enhance(
     ----------
     image : array of integers or floats, with two or more axes
         It is never modified. NaN and infinite pixels pass through, as 0 in an integer result,
-        and so does a masked array's mask.
+        and so does a masked array's mask. Arrays of zarr, h5py and xarray are read a part at a
+        time, and xarray's names of axes are used.
     model : "auto", "photo", "fluorescence", "selfennet", "polynet", or a weights file
         "auto" is "photo" for colour and "fluorescence" for everything else. A grey photograph
         wants "photo".
@@ -96,7 +98,7 @@ def enhance(
     Returns
     -------
     array
-        Of the same shape. A dask array gives a lazy dask array.
+        Of the same shape. A dask array gives a lazy dask array, and a DataArray a DataArray.
 
     Warns
     -----
@@ -111,11 +113,11 @@ def enhance(
     >>> bright.shape, bright.dtype, bool(bright.mean() > 3 * dark.mean())
     ((427, 640, 3), dtype('uint8'), True)
     """
-    pixels = _as_array(image)
+    image = _as_array(image)
     borrowed = recipe is not None
     if recipe is None:
         recipe = analyze(
-            pixels,
+            image,
             model=model,
             channel_axis=channel_axis,
             in_range=in_range,
@@ -128,17 +130,19 @@ def enhance(
             tile_size=tile_size,
             device=device,
         )
-    plan = Plan.of(recipe, (pixels, None), tile_size, device)
+    pixels, layout = _as_input(image, channel_axis, recipe.options.channel_axis, model_named=True)
+    plan = Plan.of(recipe, (pixels, layout), tile_size, device)
     if is_dask(pixels):
         from lowlight_ext.pipeline.lazy import apply_lazily  # dask is optional.
 
         if not borrowed:
             loop.warn_of_clipping(recipe, borrowed=False, stacklevel=3)
-        return apply_lazily(plan, pixels, warn=borrowed)
-    result = (np.ma.empty if np.ma.isMaskedArray(pixels) else np.empty)(pixels.shape, plan.dtype)
-    applied = loop.run(plan, pixels, result)
-    loop.warn_of_clipping(applied, borrowed=borrowed, stacklevel=3)
-    return result
+        result: Any = apply_lazily(plan, pixels, warn=borrowed)
+    else:
+        empty = np.ma.empty if np.ma.isMaskedArray(pixels) else np.empty
+        result = empty(pixels.shape, plan.dtype)
+        loop.warn_of_clipping(loop.run(plan, pixels, result), borrowed=borrowed, stacklevel=3)
+    return labelled.labelled_like(image, result) if labelled.is_xarray(image) else result
 
 
 def analyze(
@@ -183,7 +187,8 @@ def analyze(
     )
     check_tile_size(tile_size)
     images = image if isinstance(image, list | tuple) else [image]
-    arrays = ((_as_array(each), None) for each in images)
+    named = options.model != "auto"
+    arrays = (_as_input(_as_array(each), channel_axis, model_named=named) for each in images)
     return make_recipe(arrays, len(images), options, choose_device(device))
 
 
@@ -192,4 +197,15 @@ def _as_array(image: Any) -> Any:
         raise TypeError("image must be an array, not a path: use enhance_file for files")
     if is_pillow(image):
         return as_shown(image)
-    return image if is_dask(image) or np.ma.isMaskedArray(image) else np.asarray(image)
+    # dask, zarr, h5py and xarray have chunks, and are read a part at a time.
+    is_stored = hasattr(image, "chunks") and isinstance(getattr(image, "dtype", None), np.dtype)
+    return image if is_stored or np.ma.isMaskedArray(image) else np.asarray(image)
+
+
+def _as_input(
+    image: Any, channel_axis: ChannelAxis, unnamed: ChannelAxis = "auto", *, model_named: bool
+) -> tuple[Any, Layout | None]:
+    if not labelled.is_xarray(image):
+        return image, None
+    layout = labelled.layout_of(image, channel_axis, unnamed, model_named=model_named)
+    return labelled.pixels_of(image), layout

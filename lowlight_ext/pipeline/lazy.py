@@ -1,94 +1,151 @@
-"""Builds a dask array from the same tiles as a NumPy result has, so that the two are equal."""
+"""Builds a dask array from the same tiles as a NumPy result has, so that the two are equal.
 
+The graph has one task for each tile, and one for each chunk of the result. Slicing and rechunking
+would make nine for each chunk.
+"""
+
+import bisect
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Grid, Index, relative_to, shape_of
+from lowlight_ext.image.storage import Part, assembled, common
 from lowlight_ext.pipeline import rendering, surveys
 from lowlight_ext.pipeline.loop import warn_of_clipping
 from lowlight_ext.pipeline.plan import Plan
 
+Key = tuple[Any, ...]
+# In values: of a larger chunk, a task is given only what it needs. A survey meets far more chunks.
+_WHOLE_FOR_A_TILE, _WHOLE_FOR_A_SURVEY = 2**22, 2**18
+
 
 def apply_lazily(plan: Plan, image: da.Array, *, warn: bool) -> da.Array:
-    layout = plan.layout
-    first = tuple(spans[0] for spans in plan.grid)
-    windows = list(plan.grid)
-    for axis in (layout.y, layout.x, *([] if layout.stack is None else [layout.stack])):
-        tiles = ((*first[:axis], span, *first[axis + 1 :]) for span in plan.grid[axis])
-        windows[axis] = [plan.window(tile)[axis] for tile in tiles]
-    inputs = [_chunk_per_span(image, windows)]
+    token = tokenize(image, plan, warn)
+    graph: dict[Key, Any] = {}
+    chunks = [
+        [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sides, initial=0))]
+        for sides in image.chunks
+    ]
+    stored, tiles = _Blocks(image.name, chunks), _Blocks(f"enhance-tile-{token}", plan.grid)
 
-    if plan.needs_survey(first):
-        mosaics = []
-        for stride in plan.needs.survey_strides:
-            parts = list(plan.grid)
-            for axis in (layout.y, layout.x):
-                parts[axis] = surveys.spans(layout.shape[axis], stride)
-            mosaics.append(_chunk_per_span(image, parts).rechunk({layout.y: -1, layout.x: -1}))
-        ones = tuple((1,) * blocks for blocks in mosaics[0].numblocks)
-        inputs.append(
-            da.map_blocks(_survey, *mosaics, plan=plan, chunks=ones, meta=np.empty(0, object))
-        )
+    def needing(
+        function: Callable[..., Any],
+        blocks: _Blocks,
+        places: Sequence[Index],
+        *more: Key,
+        largest: int = _WHOLE_FOR_A_TILE,
+    ) -> Key:
+        """Return a task that calls `function` with the parts that cover `places`."""
+        parts: dict[Key, Index] = {}
+        for place in places:
+            for key, where in blocks.meeting(place):
+                needed = common(place, where)
+                if math.prod(shape_of(where)) <= largest or needed == where:
+                    parts[key] = where
+                    continue
+                own = (f"enhance-cut-{token}", len(graph))
+                graph[own], parts[own] = (partial(_cut, needed, where), key), needed
+        return (partial(_with_parts, function, list(parts.values())), *parts, *more)
 
-    chunks = tuple(shape_of(tuple(spans)) for spans in plan.grid)
+    for key, tile in tiles.meeting(plan.layout.whole):
+        surveyed = []
+        if plan.needs_survey(tile):
+            planes = plan.layout.at(tile, slice(0, 0), slice(0, 0))
+            surveyed = [(f"enhance-survey-{token}", *(span.start for span in planes))]
+            if surveyed[0] not in graph:
+                strides = plan.needs.survey_strides
+                places = [p for s in strides for p in surveys.places(plan.layout, tile, s)]
+                survey = partial(_survey, plan, tile)
+                graph[surveyed[0]] = needing(survey, stored, places, largest=_WHOLE_FOR_A_SURVEY)
+        render = partial(_render, plan, tile, warn)
+        graph[key] = needing(render, stored, [plan.window(tile)], *surveyed)
+
+    result = _Blocks(f"enhance-{token}", chunks)
+    for key, place in result.meeting(plan.layout.whole):
+        graph[key] = needing(partial(_chunk, place, plan.dtype), tiles, [place])
+    layers = HighLevelGraph.from_collections(result.name, graph, [image])  # type: ignore[arg-type, list-item]
     meta = da.utils.meta_from_array(image, dtype=plan.dtype)
-    result = da.map_blocks(_render, *inputs, plan=plan, warn=warn, chunks=chunks, meta=meta)
-    return result.rechunk(image.chunks, method="tasks")
-
-
-def _chunk_per_span(image: da.Array, grid: Grid) -> da.Array:
-    """Return an array whose chunks are the spans of `grid`, which may overlap or leave gaps."""
-    for axis, spans in enumerate(grid):
-        if sum(shape_of(tuple(spans))) != image.shape[axis]:
-            image = da.concatenate([image[(slice(None),) * axis + (span,)] for span in spans], axis)
-    return image.rechunk(tuple(shape_of(tuple(spans)) for spans in grid), method="tasks")
+    return da.Array(layers, result.name, image.chunks, meta=meta)
 
 
 @dataclass(frozen=True)
-class _Window:
-    """One chunk, indexed as the whole array is."""
+class _Blocks:
+    """The tasks of one name, each of which makes a block of a grid."""
 
-    pixels: NDArray[Any]
-    place: Index
+    name: str
+    grid: Grid
+
+    def meeting(self, place: Index) -> list[tuple[Key, Index]]:
+        along_axes = []
+        for spans, wanted in zip(self.grid, place, strict=True):
+            # An empty chunk is found too, if it lies within the place or at its ends.
+            first = bisect.bisect_left(spans, wanted.start, key=lambda span: span.stop)
+            last = bisect.bisect_right(spans, wanted.stop, key=lambda span: span.start)
+            along_axes.append([n for n in range(first, last) if _meets(spans[n], wanted)])
+        return [
+            ((self.name, *at), tuple(spans[n] for spans, n in zip(self.grid, at, strict=True)))
+            for at in itertools.product(*along_axes)
+        ]
+
+
+def _meets(span: slice, wanted: slice) -> bool:
+    return span.start == span.stop or (span.start < wanted.stop and wanted.start < span.stop)
+
+
+@dataclass(frozen=True)
+class _Covered:
+    """Parts of an array, indexed as the whole of it is."""
+
+    parts: list[Part]
     shape: tuple[int, ...]
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.pixels.dtype
+        return self.parts[0][1].dtype
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
-        return self.pixels[relative_to(index, self.place)]
+        meeting = [part for part in self.parts if min(shape_of(common(part[0], index))) > 0]
+        return assembled(index, meeting)
 
 
-def _tile(plan: Plan, block_id: tuple[int, ...]) -> Index:
-    return tuple(spans[position] for spans, position in zip(plan.grid, block_id, strict=True))
+def _with_parts(function: Callable[..., Any], places: list[Index], *inputs: Any) -> Any:
+    parts = [(place, np.asanyarray(pixels)) for place, pixels in zip(places, inputs, strict=False)]
+    return function(parts, *inputs[len(places) :])
 
 
-def _survey(*mosaics: NDArray[Any], plan: Plan, block_id: tuple[int, ...] = ()) -> NDArray[Any]:
-    holder = np.empty((1,) * len(block_id), object)
-    holder.flat[0] = rendering.survey(plan, _tile(plan, block_id), *mosaics)
-    return holder
+def _cut(needed: Index, where: Index, pixels: NDArray[Any]) -> NDArray[Any]:
+    return pixels[relative_to(needed, where)]
+
+
+def _survey(plan: Plan, tile: Index, parts: list[Part]) -> rendering.Surveys:
+    return rendering.read_survey(plan, _Covered(parts, plan.layout.shape), tile)
 
 
 def _render(
-    window: NDArray[Any],
-    survey: NDArray[Any] | None = None,
-    *,
-    plan: Plan,
-    warn: bool,
-    block_id: tuple[int, ...] = (),
+    plan: Plan, tile: Index, warn: bool, parts: list[Part], surveyed: rendering.Surveys = None
 ) -> NDArray[Any]:
-    tile = _tile(plan, block_id)
-    source = _Window(np.asanyarray(window), plan.window(tile), plan.layout.shape)
-    surveyed = None if survey is None else survey.item()
-    result, beyond = rendering.render(plan, source, tile, surveyed)
+    result, beyond = rendering.render(plan, _Covered(parts, plan.layout.shape), tile, surveyed)
     if warn:
         clipped, compressed = beyond / plan.samples(tile)
         warn_of_clipping(
             replace(plan.recipe, clipped=clipped, compressed=compressed), borrowed=True
         )
     return result.copy(order="C")
+
+
+def _chunk(place: Index, dtype: np.dtype[Any], tiles: list[Part]) -> NDArray[Any]:
+    if not all(shape_of(place)):
+        return np.empty(shape_of(place), dtype)
+    pixels = assembled(place, tiles)
+    # A view would keep a larger tile alive.
+    return pixels.copy() if len(tiles) == 1 and tiles[0][0] != place else pixels

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, shape_of
 from lowlight_ext.image.ranges import joined
+from lowlight_ext.image.storage import ReadAhead, chunks_of
 from lowlight_ext.pipeline import rendering
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
@@ -34,10 +35,13 @@ def run(
     layout, planes = plan.layout, planes or plan.layout.whole
     grid = plan.grid_over(planes)
     total, beyond = math.prod(len(spans) for spans in grid), np.zeros(2)
+    order = _order(plan, source)
+    if chunks := chunks_of(source):
+        source = ReadAhead(source, chunks, layout, order, plan.window_over(grid))
     if layout.stack is not None and not isinstance(source, np.ndarray):
         source = _Overlapping(source, layout.stack, 2 * plan.needs.stack_halo, planes)
     surveyed_planes, surveyed = None, None
-    for done, tile in enumerate(_in_order(plan, grid, source.dtype), start=1):
+    for done, tile in enumerate(_in_order(grid, order), start=1):
         if (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
             surveyed_planes, surveyed = these, rendering.read_survey(plan, source, tile)
         sink[tile], count = rendering.render(plan, source, tile, surveyed)
@@ -59,20 +63,20 @@ def warn_of_clipping(
         warnings.warn(about + message, UserWarning, stacklevel=stacklevel + 1)
 
 
-def _in_order(plan: Plan, grid: Grid, dtype: np.dtype[Any]) -> Iterator[Index]:
+def _order(plan: Plan, source: Source) -> list[int]:
     """Go plane by plane, as files are stored, unless too much would have to be kept for that."""
-    layout, order = plan.layout, list(range(len(grid)))
-    if layout.stack is not None:
-        outer = [axis for axis in layout.plane_axes if axis != layout.stack]
-        inner = [axis for axis in order if axis not in layout.plane_axes]
-        kept = (
-            2 * plan.needs.stack_halo * dtype.itemsize * math.prod(layout.shape[a] for a in inner)
-        )
-        order = (
-            [*outer, layout.stack, *inner]
-            if kept <= _KEPT_BYTES
-            else [*outer, *inner, layout.stack]
-        )
+    layout, order = plan.layout, list(range(len(source.shape)))
+    if layout.stack is None:
+        return order
+    outer = [axis for axis in layout.plane_axes if axis != layout.stack]
+    inner = [axis for axis in order if axis not in layout.plane_axes]
+    chunks = chunks_of(source)
+    depth = max(2 * plan.needs.stack_halo, chunks[layout.stack] if chunks else 1)
+    kept = depth * source.dtype.itemsize * math.prod(layout.shape[axis] for axis in inner)
+    return [*outer, layout.stack, *inner] if kept <= _KEPT_BYTES else [*outer, *inner, layout.stack]
+
+
+def _in_order(grid: Grid, order: list[int]) -> Iterator[Index]:
     for spans in itertools.product(*(grid[axis] for axis in order)):
         yield tuple(spans[order.index(axis)] for axis in range(len(grid)))
 

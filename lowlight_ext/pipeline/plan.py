@@ -87,6 +87,10 @@ class Plan:
             window[axis] = slice(max(start, 0), min(stop, layout.shape[axis]))
         return tuple(window)
 
+    def window_over(self, grid: Grid) -> Index:
+        """Return what has to be read for all the tiles of a grid."""
+        return self.window(tuple(slice(spans[0].start, spans[-1].stop) for spans in grid))
+
     def needs_survey(self, tile: Index) -> bool:
         layout, strides = self.layout, self.needs.survey_strides
         whole_planes = all(tile[axis] == layout.whole[axis] for axis in (layout.y, layout.x))

@@ -1,6 +1,5 @@
 """The parts of an image that the analysis reads. They depend on its shape alone."""
 
-import itertools
 import math
 import sys
 from collections.abc import Iterator
@@ -9,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.image.axes import Index, Layout, Source
+from lowlight_ext.image.axes import Index, Layout, Source, pieces, shape_of
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
+from lowlight_ext.image.storage import block_shape, chunks_of, gathered
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _LEAST_PER_IMAGE = 2**20
@@ -31,9 +31,10 @@ def sample(
     pixels = max(most_pixels // images, _LEAST_PER_IMAGE)
     pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
     places = list(_cells(layout, pixels, most))
-    cells: Any = (image[index] for index in places)
+    cells: Any = gathered(image, places)
     if is_dask(image):
-        cells = sys.modules["dask"].compute(*cells)  # Together, so that no chunk is made twice.
+        # Together, so that no chunk is made twice.
+        cells = sys.modules["dask"].compute(*(image[index] for index in places))
     for index, cell in zip(places, cells, strict=True):
         rows, columns = (
             (index[axis].start / layout.shape[axis], index[axis].stop / layout.shape[axis])
@@ -45,7 +46,11 @@ def sample(
 
 def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:
     """Yield the whole image as N×C×H×W batches without alpha."""
-    for index in itertools.product(*tile_grid(layout, 2048, 1, all_channels=True)):
+    sides = shape_of(tuple(spans[0] for spans in tile_grid(layout, 2048, 1, all_channels=True)))
+    if chunks := chunks_of(image):
+        blocks = block_shape(chunks, sides, image.dtype.itemsize)
+        sides = tuple(sides[a] if a == layout.channel else side for a, side in enumerate(blocks))
+    for index in pieces(layout.shape, sides):
         yield unmasked(layout.to_batch(np.asanyarray(image[index])))[:, : layout.channels]
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Index, Layout, Source
 from lowlight_ext.image.ranges import joined
+from lowlight_ext.image.storage import gathered
 
 _SPANS = 12
 _CELLS_PER_SPAN = 64
@@ -28,11 +28,14 @@ def sees_all(layout: Layout, strides: Sequence[int]) -> bool:
     return all(len(spans(side, stride)) == 1 for side in sides for stride in strides)
 
 
-def mosaic(image: Source, layout: Layout, tile: Index, stride: int) -> NDArray[Any]:
-    """Read the surveyed parts of the planes that `tile` lies in, joined together."""
+def places(layout: Layout, tile: Index, stride: int) -> list[Index]:
+    """Return the surveyed parts of the planes that `tile` lies in, row by row."""
     rows, columns = (spans(layout.shape[axis], stride) for axis in (layout.y, layout.x))
-    bands = [
-        joined([np.asanyarray(image[layout.at(tile, y, x)]) for x in columns], axis=layout.x)
-        for y in rows
-    ]
-    return joined(bands, axis=layout.y)
+    return [layout.at(tile, y, x) for y in rows for x in columns]
+
+
+def mosaic(image: Source, layout: Layout, tile: Index, stride: int) -> NDArray[Any]:
+    """Read those parts, joined together."""
+    rows, columns = (spans(layout.shape[axis], stride) for axis in (layout.y, layout.x))
+    parts = gathered(image, places(layout, tile, stride))
+    return joined([joined([next(parts) for _ in columns], layout.x) for _ in rows], layout.y)

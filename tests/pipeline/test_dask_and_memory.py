@@ -6,7 +6,8 @@ import sys
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from clusters import local_cluster
+from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import MODELS, image_for, micrograph
@@ -59,9 +60,24 @@ def test_the_analysis_reads_a_sample_and_the_rest_waits():
     assert read == [777]
 
 
+def test_a_small_chunk_costs_one_task():
+    lazy = da.from_array(micrograph((5, 128, 128)), chunks=(1, 16, 16))
+    assert len(enhance(lazy, tile_size=64).dask) - len(lazy.dask) <= 1.05 * lazy.npartitions
+
+
+@pytest.mark.parametrize("model", ["photo", "selfennet"])
+def test_large_and_empty_chunks(monkeypatch, model):
+    monkeypatch.setattr("lowlight_ext.pipeline.lazy._WHOLE_FOR_A_SURVEY", 100)
+    monkeypatch.setattr("lowlight_ext.pipeline.surveys._LONGEST_SPAN", 16)
+    image = np.ma.masked_less(image_for(model, 90, 250), 1)
+    lazy = da.from_array(image, chunks=((0, 90), (100, 0, 150, 0), (3,)), asarray=False)
+    result, expected = (enhance(each, model=model, tile_size=64) for each in (lazy, image))
+    assert np.array_equal(result.compute().data, expected.data)
+    assert np.array_equal(result.compute().mask, expected.mask)
+
+
 def test_a_distributed_cluster():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    with LocalCluster(dashboard_address="127.0.0.1:0", **options) as cluster, Client(cluster):
+    with local_cluster(2) as cluster, Client(cluster):
         for model in MODELS:
             image = image_for(model)
             result = enhance(da.from_array(image, chunks=40), model=model, tile_size=64)

@@ -1,6 +1,7 @@
 """The stored samples of a TIFF's series, read a part at a time."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from lowlight_ext.io.photos.planes import mirrored
 from lowlight_ext.io.views import OnDemand, mapped, stacked
 
 _SMALL_BYTES = 2**26  # Up to this, a series or a page is decoded in one piece.
+_SMALLEST_CHUNK = 2**17  # In bytes. zarr takes longer to fetch a smaller one than to decode it.
 _JPEG = (6, 7, 33003, 33005, 34892)
 
 
@@ -35,11 +37,14 @@ class Decoder:
         if stored.dataoffset is not None and not stored.is_multifile and not stored.transform:
             path, order = Path(page.parent.filehandle.path), page.parent.byteorder
             return mapped(path, stored.dataoffset, shape, dtype.newbyteorder(order)), None
-        if stored.nbytes <= _SMALL_BYTES:
-            return OnDemand(shape, dtype, lambda index: self._latest(_whole, stored)[index]), None
+        in_one_piece = stored.size == page.size and math.prod(page.chunked) == 1
+        if stored.nbytes <= _SMALL_BYTES or in_one_piece:
+            whole = OnDemand(shape, dtype, lambda index: self._latest(_whole, stored)[index])
+            return whole, None if stored.nbytes <= _SMALL_BYTES else shape
         import zarr  # Slow to import, and only large compressed files need it.
 
-        mode = "page" if page.nbytes <= _SMALL_BYTES else "strile"
+        is_finely_cut = math.prod(page.chunks) * dtype.itemsize < _SMALLEST_CHUNK
+        mode = "page" if page.nbytes <= _SMALL_BYTES and is_finely_cut else "strile"
         array = zarr.open_array(stored.aszarr(level=0, chunkmode=mode), mode="r")
         return OnDemand(shape, dtype, array.__getitem__), array.chunks
 
