@@ -113,25 +113,6 @@ def fill_gaps(batch: NDArray[Any], *, mirrored: bool = False) -> NDArray[Any]:
     return batch
 
 
-def dither(
-    shape: tuple[int, ...], planes: NDArray[np.intp], corner: tuple[int, int]
-) -> NDArray[np.float32]:
-    """Return N×1×H×W offsets within ±0.5 that depend on the place alone, and spread evenly.
-
-    Added before rounding, they keep the sum over any region. The steps are the R2 sequence's.
-    """
-    rows, columns = (
-        ((start + np.arange(size)) * step % 1).astype(np.float32)
-        for start, size, step in zip(corner, shape[2:], (0.5698402910, 0.7548776662), strict=True)
-    )
-    phases = (
-        (planes * 0.6180339887 % 1).astype(np.float32)[:, None, None, None]
-        + rows[:, None]
-        + columns
-    )
-    return 0.9999 * (phases - np.floor(phases) - 0.5)
-
-
 def cast(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Round and saturate. NaN and infinity stay in a float, and are 0 in an integer."""
     if values.dtype == dtype:

@@ -1,7 +1,6 @@
 """The one interface through which the pipeline runs a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
+from lowlight_ext.methods import transfer
 from lowlight_ext.methods.messages import (
     Analyser,
     Experiment,
@@ -67,7 +67,11 @@ class Method(ABC, Generic[N, P, L]):
         self, mosaic: NDArray[Any], alpha: NDArray[Any] | None, stride: int, group: Group[P]
     ) -> Tensor:
         """Return what `survey` takes of N×C×H×W planes, or of a mosaic of them."""
-        return _shrunk(mosaic, group.ranges, stride).to(self.device)
+        # A band at a time, so that the mosaic is never all in float.
+        step = 32 * stride
+        bands = (mosaic[:, :, start : start + step] for start in range(0, mosaic.shape[2], step))
+        shrunk = [shrink(self.load(band, group).clamp_(0, 1), stride) for band in bands]
+        return torch.cat(shrunk, dim=2).expand(-1, 3, -1, -1)
 
     def survey(self, samples: list[Tensor], group: Group[P]) -> Any:
         """Gather what `infer` has to know of whole planes, if `needs` has survey strides.
@@ -99,27 +103,35 @@ class Method(ABC, Generic[N, P, L]):
         original, missing, options = restored.original, restored.missing, group.options
         if options.keeps_tones and not options.denoise:
             return ranges.cast(original, dtype)
-        result = ranges.cast(self.in_units(restored, group, dtype), dtype)
+        result = transfer.cast(self.in_units(restored, group, dtype), dtype)
         if missing is not None:
             result[missing] = ranges.cast(original[missing], dtype)
         return result
 
     def in_units(
         self, restored: Restored[L], group: Group[P], dtype: np.dtype[Any]
-    ) -> NDArray[Any]:
-        """Return the result on the scale that it will have in `dtype`, but not yet rounded."""
+    ) -> Tensor | NDArray[Any]:
+        """Return the result on the scale that it will have in `dtype`, but not yet rounded.
+
+        It stays on an accelerator as long as float32 is precise enough.
+        """
         original, options, toned = restored.original, group.options, self.toned(restored, group)
         black, span = ranges.black_and_span(group.ranges, original.dtype, dtype)
         with np.errstate(over="ignore"):
             if options.keeps_tones:
                 # Only the change goes through float32 and the range, so nothing else is lost.
                 change = toned - self.as_seen(self.load(original, group), group)
-                return original + change.cpu().numpy() * span
-            values = toned.clamp(0, 1).cpu().numpy()
+                change, original, span = transfer.together(change, original, span)
+                return original + change * span
+            values = toned.clamp(0, 1)
             if options.preserve_range:
+                values, black, span = transfer.together(values, black, span)
                 return values * span + black
-            white = ranges.black_and_span([(0, ranges.dtype_white(dtype))], dtype)[1].flat[0]
-            return values if dtype.kind == "f" else values * white
+            if dtype.kind == "f":
+                return values
+            white = ranges.black_and_span([(0, ranges.dtype_white(dtype))], dtype)[1]
+            values, white = transfer.together(values, white.reshape(()))
+            return values * white
 
     def toned(self, restored: Restored[L], group: Group[P]) -> Tensor:
         """Return the result with black at 0 and white at 1."""
@@ -130,7 +142,7 @@ class Method(ABC, Generic[N, P, L]):
         return toned.mean(dim=1, keepdim=True) if grey_as_colour else toned
 
     def load(self, pixels: NDArray[Any], group: Group[P]) -> Tensor:
-        return torch.from_numpy(ranges.normalise(pixels, group.ranges)).to(self.device)
+        return transfer.normalised(pixels, group.ranges, self.device)
 
     def as_seen(self, values: Tensor, group: Group[P]) -> Tensor:
         """Return values as far as the networks can see them."""
@@ -146,17 +158,8 @@ class Method(ABC, Generic[N, P, L]):
         lowest, highest = self.unclipped(group)
         if group.options.keeps_tones or (lowest <= values.amin() and values.amax() <= highest):
             return 0
-        outside = ((values < lowest) | (values > highest)).cpu().numpy()
-        return int(np.count_nonzero(outside if missing is None else outside & ~missing))
+        return transfer.count((values < lowest) | (values > highest), missing)
 
 
 def denoised_by(amount: float, noisy: Tensor, denoised: Tensor) -> Tensor:
     return denoised if amount == 1 else noisy.lerp(denoised, amount)
-
-
-def _shrunk(batch: NDArray[Any], limits: Sequence[Range], stride: int) -> Tensor:
-    """Normalise and shrink a mosaic, a band at a time so that it is never all in float."""
-    step = 32 * stride
-    bands = (batch[:, :, start : start + step] for start in range(0, batch.shape[2], step))
-    normalised = (torch.from_numpy(ranges.normalise(band, limits)).clamp_(0, 1) for band in bands)
-    return torch.cat([shrink(band, stride) for band in normalised], dim=2).expand(-1, 3, -1, -1)

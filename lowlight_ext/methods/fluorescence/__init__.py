@@ -9,11 +9,13 @@ from torch import Tensor
 
 from lowlight_ext import ops
 from lowlight_ext.image import ranges
+from lowlight_ext.methods import transfer
 from lowlight_ext.methods.base import Method, denoised_by
 from lowlight_ext.methods.fluorescence import padding
 from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
 from lowlight_ext.methods.fluorescence.defects import Noise
 from lowlight_ext.methods.fluorescence.denoiser import denoise
+from lowlight_ext.methods.fluorescence.dither import dither
 from lowlight_ext.methods.fluorescence.parameters import Channel
 from lowlight_ext.methods.messages import Analyser, Experiment, Group, Needs, Restored, Window
 from lowlight_ext.networks import Fluorescence
@@ -61,8 +63,7 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         clipped = self.count_clipped(layers.denoised, missing, group)
         compressed = 0
         if channel.shoulder and group.options.strength and layers.denoised.amax() > 1:
-            beyond = (layers.denoised > self.unclipped(group)[1]).cpu().numpy()
-            compressed = int(np.count_nonzero(beyond if missing is None else beyond & ~missing))
+            compressed = transfer.count(layers.denoised > self.unclipped(group)[1], missing)
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
             layers = layers._replace(noisy=as_read, denoised=as_read.where(kept, layers.denoised))
@@ -107,7 +108,7 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
 
     def in_units(
         self, restored: Restored[Layers], group: Group[Channel], dtype: np.dtype[Any]
-    ) -> NDArray[Any]:
+    ) -> Tensor | NDArray[Any]:
         values, background = super().in_units(restored, group, dtype), group.parameters.background
         counted = background is not None and (group.noise or group.parameters.quantum)
         if (
@@ -117,10 +118,8 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             and dtype.kind != "f"
         ):
             assert restored.layers is not None
-            dither = ranges.dither(
-                values.shape, restored.layers.plane_numbers, restored.layers.corner
-            )
-            values += dither * (values < (background or 0) + _FEW_COUNTS)
+            offsets = dither(values, restored.layers.plane_numbers, restored.layers.corner)
+            values += offsets * (values < (background or 0) + _FEW_COUNTS)
         return values
 
 
