@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from lowlight_ext.engine import kernels
-from lowlight_ext.engine.devices import choose_device, running
+from lowlight_ext.engine.devices import choose_device, exclusive, running
 from lowlight_ext.engine.modules import FROZEN, LEARNING
 
-__all__ = ["choose_device", "learning", "prepare", "running"]
+__all__ = ["choose_device", "exclusive", "learning", "prepare", "running"]
 
 Module = TypeVar("Module", bound=nn.Module)
 

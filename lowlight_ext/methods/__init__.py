@@ -44,6 +44,6 @@ def load_method(model: str | os.PathLike[str], device: torch.device) -> Method[A
 
 @functools.lru_cache(maxsize=8)
 def _cached(model: str, device: torch.device, version: tuple[int, ...]) -> Method[Any, Any, Any]:
-    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+    with engine.running(device), torch.inference_mode(False):
         network = engine.prepare(load_network(model), device)
     return METHODS[network.architecture](network, device)

@@ -1,7 +1,10 @@
 """Calls the compiled core, and knows on which devices it runs."""
 
+import contextlib
 import functools
 import warnings
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -9,9 +12,10 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from lowlight_ext import _native as core
 
-__all__ = ["call", "core", "cuda_problem", "has_kernels", "ready", "to_dlpack"]
+__all__ = ["call", "core", "cuda_problem", "has_kernels", "quiet_fallback", "ready", "to_dlpack"]
 
 _LARGE_BYTES = 2**23
+_quiet = ContextVar("quiet", default=False)
 
 # torch has no public way to name a library that links to its thread pool.
 core.borrow_threads(torch._C.__file__)
@@ -48,9 +52,19 @@ def cuda_problem(index: int) -> str:
         return core.cuda_problem(index)
 
 
+@contextlib.contextmanager
+def quiet_fallback() -> Iterator[None]:
+    """Meanwhile, this thread is not warned of missing kernels: it did not ask for the ops."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
 @functools.cache
-def _runs_on_gpu(index: int) -> bool:
-    if problem := cuda_problem(index):
+def _runs_on_gpu(index: int, quiet: bool) -> bool:
+    if (problem := cuda_problem(index)) and not quiet:
         message = f"lowlight_ext's ops use plain torch on cuda:{index}, which is slower: {problem}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)
     return not problem
@@ -58,7 +72,8 @@ def _runs_on_gpu(index: int) -> bool:
 
 def has_kernels(device: torch.device) -> bool:
     """Return whether the core runs on `device`. Warns once for a GPU on which it does not."""
-    return device.type == "cpu" or (device.type == "cuda" and _runs_on_gpu(device.index))
+    kind = device.type
+    return kind == "cpu" or (kind == "cuda" and _runs_on_gpu(device.index, _quiet.get()))
 
 
 # What torch.compiler.assume_constant_result does, without its second-long import of the compiler.

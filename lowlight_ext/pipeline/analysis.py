@@ -30,17 +30,15 @@ def make_recipe(
 ) -> Recipe:
     """Make one recipe for `count` images. Each is finished with before the next is asked for."""
     analysis = None
+    for image, known in images:
+        check_image(image)
+        named = options.model != "auto"
+        layout = known or find_layout(image, options.channel_axis, model_named=named)
+        analysis = analysis or _Analysis(image, layout, known is not None, count, options, device)
+        analysis.add(image, layout)
+    if analysis is None:
+        raise ValueError("image is an empty list: pass at least one image")
     with running(device):
-        for image, known in images:
-            check_image(image)
-            named = options.model != "auto"
-            layout = known or find_layout(image, options.channel_axis, model_named=named)
-            analysis = analysis or _Analysis(
-                image, layout, known is not None, count, options, device
-            )
-            analysis.add(image, layout)
-        if analysis is None:
-            raise ValueError("image is an empty list: pass at least one image")
         return analysis.recipe()
 
 
@@ -104,7 +102,9 @@ class _Analysis:
         self.neighbours = max(self.neighbours, neighbours_used(layout, self.method, options))
         most = self.method.most_cells, self.method.most_pixels
         for cell in sampling.sample(image, layout, self.experiment.count, *most):
-            self.analyser.add(cell)
+            # Not round the reading, for which dask's threads may need the device.
+            with running(self.method.device):
+                self.analyser.add(cell)
         if options.in_range == "image":
             self._add_extremes(image, layout)
 

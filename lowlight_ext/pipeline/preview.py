@@ -74,9 +74,10 @@ class Preview:
         """Return the power that takes each denoised pixel to its result, and 1 for alpha."""
         exponents = np.empty(shape_of(covered), np.float32)
         for tile in self._tiles:
-            pairs = (self._before_and_after(tile, n, options) for n in range(len(tile.groups)))
-            logs = ([each.clamp(1e-3, 1 - 1e-3).log() for each in pair] for pair in pairs)
-            parts = [(after / before).cpu().numpy() for before, after in logs]
+            with running(self.plan.device):
+                pairs = (self._before_and_after(tile, n, options) for n in range(len(tile.groups)))
+                logs = ([each.clamp(1e-3, 1 - 1e-3).log() for each in pair] for pair in pairs)
+                parts = [(after / before).cpu().numpy() for before, after in logs]
             parts += [np.ones_like(parts[0][:, :1])] * self.plan.layout.alpha
             batch = self.plan.layout.from_batch(np.concatenate(parts, axis=1), tile.index)
             exponents[relative_to(tile.index, covered)] = batch
@@ -91,14 +92,14 @@ class Preview:
         number = min(
             channel - (0 if axis is None else tile.index[axis].start), len(tile.groups) - 1
         )
-        before, after = (
-            np.sort(each[..., ::3, ::3].clamp(0, 1).cpu().numpy(), axis=None)
-            for each in self._before_and_after(tile, number, options)
-        )
+        with running(self.plan.device):
+            before, after = (
+                np.sort(each[..., ::3, ::3].clamp(0, 1).cpu().numpy(), axis=None)
+                for each in self._before_and_after(tile, number, options)
+            )
         return before, after
 
     def _before_and_after(self, tile: RestoredTile, number: int, options: Options) -> list[Tensor]:
         group, restored = tile.groups[number]
-        with running(self.plan.device):
-            both = replace(options, strength=0), options
-            return [self.plan.method.toned(restored, replace(group, options=each)) for each in both]
+        both = replace(options, strength=0), options
+        return [self.plan.method.toned(restored, replace(group, options=each)) for each in both]

@@ -42,6 +42,11 @@ def squares_around(planes: Tensor, places: tuple[Tensor, ...]) -> Tensor:
     return planes[places[0][:, None, None], rows[:, :, None], columns[:, None]].flatten(1)
 
 
+def _medians(rows: Tensor) -> Tensor:
+    """On CUDA, torch.median raises if the caller has asked for deterministic algorithms."""
+    return rows.sort(dim=1).values[:, (rows.shape[1] - 1) // 2]
+
+
 def plausible_peaks(squares: Tensor) -> Tensor:
     """Lower the middle of each row of `squares_around` to what a sharp spot would have."""
     second = squares[:, _SIDES].topk(2, dim=1).values[:, 1]
@@ -53,7 +58,7 @@ def _is_hot(squares: Tensor, deviation: Tensor, quantum: float) -> Tensor:
     """Say for each row of `squares_around` whether its middle pixel is hot."""
     # The brightest neighbour may be the other half of a pair.
     second = squares[:, _SIDES + _CORNERS].topk(2, dim=1).values[:, 1]
-    sides, ring = squares[:, _SIDES], squares[:, _RING].median(dim=1).values
+    sides, ring = squares[:, _SIDES], _medians(squares[:, _RING])
     spill = sides.topk(3, dim=1, largest=False).values.mean(dim=1) - ring
     clear = squares[:, 12] - second > _SIGNIFICANT * deviation + _LEAST_QUANTA * quantum
     return clear & (spill < _SPILL * (squares[:, 12] - ring) + deviation)
@@ -69,7 +74,7 @@ def without_defects(planes: Tensor, noise: Noise) -> Tensor:
     if not len(places[0]):
         return planes
     squares = squares_around(planes, places)
-    level = squares[:, _SIDES + _CORNERS].median(dim=1).values
+    level = _medians(squares[:, _SIDES + _CORNERS])
     sign, deviation = (squares[:, 12] - level).sign(), noise.variance(level).sqrt()
     faulty = _is_hot(squares * sign[:, None], deviation, noise.quantum)
     return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
