@@ -1,7 +1,10 @@
 """Checks the arguments of each op, for the fused version and the reference alike."""
 
 import math
+from numbers import Real
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +16,9 @@ _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float) -> tuple[Tensor, Tensor, float]:
     _check_images("x", x)
-    x, eta = _matched(x, "eta", x.new_full((), eta) if isinstance(eta, int | float) else eta)
+    if not isinstance(eta, Tensor):
+        eta = x.new_full((), _as_float("eta", eta))
+    x, eta = _matched(x, "eta", eta)
     axes = range(-eta.ndim, 0)
     if eta.ndim > 4 or any(eta.shape[i] != 1 and eta.shape[i] != x.shape[i] for i in axes):
         raise ValueError(f"eta of shape {_shape(eta)} does not broadcast to x of shape {_shape(x)}")
@@ -53,14 +58,15 @@ def tone_grid(x: Tensor, grid: Tensor, place: Place | None) -> tuple[Tensor, Ten
     x, grid = _matched(x, "grid", grid)
     if x.shape[1] != 3:
         raise ValueError(f"x must have three colours, but has shape {_shape(x)}")
-    if grid.ndim != 4 or len(grid) != len(x) or grid.shape[1] % 2 or 0 in grid.shape[1:]:
+    if grid.ndim != 4 or grid.shape[0] != x.shape[0] or grid.shape[1] % 2 or 0 in grid.shape[1:]:
         raise ValueError(
             f"grid of shape {_shape(grid)} does not fit x of shape {_shape(x)}: "
             "it must be N×(2·depth)×rows×columns, with at least one node"
         )
     if place is None:
-        return x, grid, (0.0, 0.0, float(x.shape[2]), float(x.shape[3]))
-    if len(place) != 4 or not math.isfinite(place[0] + place[1]):
+        # float() would fix the sizes in an exported graph.
+        return x, grid, (0.0, 0.0, x.shape[2], x.shape[3])
+    if len(place) != 4 or not (math.isfinite(place[0]) and math.isfinite(place[1])):
         raise ValueError(f"place must be a finite top, left, height and width, not {place}")
     height, width = (_number("place's height and width", side) for side in place[2:])
     return x, grid, (float(place[0]), float(place[1]), height, width)
@@ -94,6 +100,13 @@ def _matched(x: Tensor, name: str, other: Tensor) -> tuple[Tensor, Tensor]:
     # Autocast never narrows float64.
     dtype = torch.float64 if torch.float64 in (x.dtype, other.dtype) else torch.float32
     return x.to(dtype), other.to(dtype)
+
+
+def _as_float(name: str, value: Any) -> float:
+    # torch.compile sees a NumPy scalar as an array with no axes.
+    if isinstance(value, Real) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        return float(value)
+    raise TypeError(f"{name} must be a tensor or a number, not {type(value).__name__}")
 
 
 def _number(name: str, value: float, *, zero_allowed: bool = False) -> float:

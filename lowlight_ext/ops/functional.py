@@ -12,8 +12,9 @@ _log_gradient = define("log_gradient_loss", "Tensor x, float delta, float eps", 
 _ssim = define("ssim", "Tensor x, Tensor y, float data_range", scalar_result=True)
 _tone_grid = define(
     "tone_grid",
-    "Tensor x, Tensor grid, float top, float left, float height, float width",
+    "Tensor x, Tensor grid, float top, float left, Scalar height, Scalar width",
     scalar_result=False,
+    plain=reference.placed_tone_grid,
 )
 _without_pattern = define("without_pattern", "Tensor x, Tensor samples", scalar_result=False)
 

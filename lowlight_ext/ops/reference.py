@@ -6,7 +6,6 @@ forward-mode derivatives.
 
 import contextlib
 import itertools
-import math
 
 import torch
 from torch import Tensor
@@ -49,9 +48,9 @@ def log_gradient_loss(x: Tensor, delta: float = 1.2, eps: float = 1e-4) -> Tenso
     total = pixels.new_zeros(())
     for axis in (3, 2):
         if x.shape[axis] > 1:
-            step = log_luminance.diff(dim=axis).abs()
+            step = _steps(log_luminance, axis).abs()
             power = step**delta if delta >= 1 else _power_but_at_zero(step, delta)
-            total = total + (pixels.diff(dim=axis).square() / (power + eps)).mean()
+            total = total + (_steps(pixels, axis).square() / (power + eps)).mean()
     return total.to(x.dtype)
 
 
@@ -61,10 +60,11 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
     if x.numel() == 0:
         return (x + y).mean()
     first, second = _wide(x), _wide(y)
-    mean_x, mean_y = _blur(first), _blur(second)
+    mean_x, mean_y, powers, products = _blur(
+        first, second, first * first + second * second, first * second
+    )
     cross, squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
-    variances = _blur(first * first + second * second) - squares
-    covariance = _blur(first * second) - cross
+    variances, covariance = powers - squares, products - cross
     c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
     similarity = (2 * cross + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
     return similarity.mean().to(x.dtype)
@@ -73,6 +73,11 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
 def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> Tensor:
     """See `lowlight_ext.ops.tone_grid`."""
     x, grid, place = arguments.tone_grid(x, grid, place)
+    return placed_tone_grid(x, grid, *place)
+
+
+def placed_tone_grid(x: Tensor, grid: Tensor, *place: float) -> Tensor:
+    """`tone_grid` for checked arguments, as the registered op takes them."""
     light = to_light(_wide(x).clamp(0, 1))
     guide = _from_light(_from_light(light.mean(dim=1, keepdim=True)))
     gain, saturation = _slice(_wide(grid), guide, place).split(1, dim=1)
@@ -114,7 +119,7 @@ def _expose(light: Tensor, gain: Tensor) -> Tensor:
     )
 
 
-def _slice(grid: Tensor, guide: Tensor, place: arguments.Place) -> Tensor:
+def _slice(grid: Tensor, guide: Tensor, place: tuple[float, ...]) -> Tensor:
     """Interpolate the grid at each pixel's place and guide, which gives N×2×H×W."""
     count, channels, rows, columns = grid.shape
     depth, (top, left, height, width) = channels // 2, place
@@ -151,10 +156,18 @@ def _power_but_at_zero(base: Tensor, exponent: Tensor | float) -> Tensor:
     return torch.where(zero, 0, torch.where(zero, 1, base) ** exponent)
 
 
-def _blur(images: Tensor) -> Tensor:
-    radius, channels = arguments.SSIM_WINDOW // 2, images.shape[1]
-    bell = [math.exp(-(offset**2) / (2 * 1.5**2)) for offset in range(-radius, radius + 1)]
-    taps = images.new_tensor([tap / sum(bell) for tap in bell]).repeat(channels, 1, 1, 1)
+def _steps(images: Tensor, axis: int) -> Tensor:
+    """`diff`, which the TorchScript exporter to ONNX lacks."""
+    return images[:, :, 1:] - images[:, :, :-1] if axis == 2 else images[..., 1:] - images[..., :-1]
+
+
+def _blur(*maps: Tensor) -> tuple[Tensor, ...]:
+    # Several contiguous channels go to torch's own CUDA kernel, and not to cuDNN with its TF32.
+    images = torch.cat(maps, dim=1).contiguous()
+    radius, channels = arguments.SSIM_WINDOW // 2, int(images.shape[1])
+    offsets = torch.arange(-radius, radius + 1, dtype=images.dtype, device=images.device)
+    bell = (offsets * offsets / (-2 * 1.5**2)).exp()
+    taps = (bell / bell.sum()).repeat(channels, 1, 1, 1)
     # Variances are small differences of these means, which 16 bits would lose.
     full_precision = (
         contextlib.nullcontext()
@@ -162,4 +175,5 @@ def _blur(images: Tensor) -> Tensor:
         else torch.autocast(images.device.type, enabled=False)
     )
     with full_precision:
-        return conv2d(conv2d(images, taps, groups=channels), taps.mT, groups=channels)
+        rows = conv2d(images, taps, groups=channels)
+        return conv2d(rows, taps.transpose(2, 3), groups=channels).chunk(len(maps), dim=1)

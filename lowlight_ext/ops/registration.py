@@ -1,24 +1,29 @@
 """Turns a forward and a backward kernel of the core into a differentiable torch op."""
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from lowlight_ext.ops import native
+from lowlight_ext.ops import batching, native, reference
 
 _NAMESPACE = "lowlight_ext"
 _LIBRARY = torch.library.Library(_NAMESPACE, "DEF")
 
 
-def define(name: str, parameters: str, *, scalar_result: bool) -> Callable[..., Tensor]:
+def define(
+    name: str, parameters: str, *, scalar_result: bool, plain: Callable[..., Tensor] | None = None
+) -> Callable[..., Tensor]:
     """Register `torch.ops.lowlight_ext.<name>`, and return the function by which to call it.
 
     `parameters` is the schema's list, tensors first. The result is a scalar, or else like the
-    first tensor.
+    first tensor. `plain` is the op in plain torch, if its reference takes other arguments.
     """
+    plain = plain or getattr(reference, name)
     tensor_count = parameters.count("Tensor ")
     backward_name = f"{name}_backward"
 
@@ -43,12 +48,13 @@ def define(name: str, parameters: str, *, scalar_result: bool) -> Callable[..., 
     backward_schema = f"(bool[] wanted, Tensor grad, {parameters}) -> Tensor[]"
     backward_op = _register(backward_name, backward_schema, run_backward, new_gradients)
 
-    def refuse_second_derivative(*_: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{name} has no second derivative; lowlight_ext.ops.reference.{name} has"
-        )
-
-    differentiate = _with_autograd(backward_op, lambda *_: None, refuse_second_derivative)
+    forward_rule, backward_rule = (
+        functools.partial(rule, scalar_result=scalar_result)
+        for rule in (batching.forward, batching.backward)
+    )
+    differentiate = _function(
+        backward_op, lambda *_: None, lambda *_: _refuse(name, "second derivative"), backward_rule
+    )
 
     def save_inputs(ctx: Any, inputs: tuple[Any, ...], _: Tensor) -> None:
         ctx.save_for_backward(*inputs[:tensor_count])
@@ -59,12 +65,43 @@ def define(name: str, parameters: str, *, scalar_result: bool) -> Callable[..., 
         gradients = differentiate(wanted, grad, *ctx.saved_tensors, *ctx.numbers)
         return *_spread(gradients, wanted), *(None for _ in ctx.numbers)
 
-    apply = _with_autograd(forward_op, save_inputs, backward)
+    apply = _function(forward_op, save_inputs, backward, forward_rule)
+
+    def in_a_graph(*arguments: Any) -> Tensor:
+        # ONNX has no such op, and torch.func takes no Function from within the dispatcher.
+        if _exports_to_onnx() or torch._C._are_functorch_transforms_active():
+            return plain(*arguments)
+        return apply(*arguments)
+
+    _LIBRARY.impl(forward_op, in_a_graph, "Autograd")
+    _LIBRARY.impl(backward_op, differentiate, "Autograd")
+    _LIBRARY.impl(
+        backward_op, lambda *_: _refuse(name, "rule for is_grads_batched or vectorize"), "Batched"
+    )
+    torch.library.register_vmap(
+        forward_op, functools.partial(forward_rule, forward_op), lib=_LIBRARY
+    )
 
     def fused(*arguments: Any) -> Tensor:
-        return forward_op(*arguments) if torch.compiler.is_compiling() else apply(*arguments)
+        if torch.compiler.is_compiling():
+            return forward_op(*arguments)
+        try:
+            return plain(*arguments) if _exports_to_onnx() else apply(*arguments)
+        except RuntimeError as error:
+            if "Functionalize rule" in str(error):
+                _refuse(name, "rule for torch.func.functionalize")
+            raise
 
     return fused
+
+
+def _refuse(name: str, missing: str) -> NoReturn:
+    raise NotImplementedError(f"{name} has no {missing}; lowlight_ext.ops.reference.{name} has")
+
+
+def _exports_to_onnx() -> bool:
+    """torch.onnx is slow to import, and cannot be at work before it has been."""
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def _spread(gradients: list[Tensor], wanted: list[bool]) -> list[Tensor | None]:
@@ -80,10 +117,13 @@ def _register(name: str, schema: str, kernel: Callable[..., Any], fake: Callable
     return getattr(getattr(torch.ops, _NAMESPACE), name).default
 
 
-def _with_autograd(
-    op: Any, setup_context: Callable[..., None], backward: Callable[..., Any]
+def _function(
+    op: Any,
+    setup_context: Callable[..., None],
+    backward: Callable[..., Any],
+    batching_rule: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """Give `op` an autograd.Function, both as its autograd kernel and to call directly.
+    """Wrap `op` in an autograd.Function, both for its autograd kernel and to call directly.
 
     torch.library.register_autograd would let forward mode return zeros without a word, where a
     Function raises. torch.func needs the Function to be called from outside the dispatcher.
@@ -95,23 +135,20 @@ def _with_autograd(
             result = op(*arguments)
         return tuple(result) if isinstance(result, list) else result
 
-    def refuse_forward_mode(*_: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{op.name()} has no forward-mode derivative; lowlight_ext.ops.reference has"
-        )
-
+    name = op.name().partition("::")[2]
     # Function.apply inspects this on every call, which is slow unless the answer is ready.
     forward.__signature__ = inspect.signature(forward)  # type: ignore[attr-defined]
     methods = {
         "forward": forward,
         "setup_context": setup_context,
         "backward": backward,
-        "jvp": refuse_forward_mode,
+        "jvp": lambda *_: _refuse(name.removesuffix("_backward"), "forward-mode derivative"),
+        "vmap": lambda *arguments: batching_rule(apply, *arguments),
     }
     function: Any = type(
-        op.name().partition("::")[2].title().replace("_", ""),
+        name.title().replace("_", ""),
         (torch.autograd.Function,),
         {key: staticmethod(method) for key, method in methods.items()},
     )
-    _LIBRARY.impl(op, function.apply, "Autograd")
-    return function.apply
+    apply: Callable[..., Any] = function.apply
+    return apply

@@ -3,6 +3,7 @@
 import contextlib
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -48,6 +49,21 @@ def test_what_is_no_batch_of_images(name):
 def test_numbers_out_of_range(name, option, value):
     with pytest.raises(ValueError, match=option):
         getattr(ops, name)(*inputs_for(name), **{option: value})
+
+
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64, np.uint8, np.int64])
+def test_numpy_scalars_are_numbers(kind, module):
+    x, grid = inputs_for("tone_grid")
+    for use in (
+        lambda number: module.power_map(x, number(2), number(1)),
+        lambda number: module.log_gradient_loss(x, number(2), number(1)),
+        lambda number: module.ssim(x, x / 2, number(255)),
+        lambda number: module.tone_grid(x, grid, [number(n) for n in (200, 100, 250, 250)]),
+    ):
+        assert torch.equal(use(kind), use(float))
+    with pytest.raises(TypeError, match="eta must be a tensor or a number, not ndarray"):
+        module.power_map(x, np.ones(1, kind))
 
 
 def test_ssim_needs_a_whole_window():

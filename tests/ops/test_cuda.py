@@ -6,18 +6,22 @@ import pytest
 import torch
 from op_cases import OPS, assert_matches_reference, evaluate, incoming_gradient, inputs_for
 
-from lowlight_ext import _native, ops
-from lowlight_ext.ops import native
+from lowlight_ext import _native
+from lowlight_ext.ops import functional, native
 
 SHAPE = (4, 3, 200, 300)
+every_op = pytest.mark.parametrize("name", [*OPS, "without_pattern"])
 
 
 def case(name, device):
-    tensors = inputs_for(name, SHAPE, torch.float32, device)
-    return getattr(ops, name), tensors, incoming_gradient(name, tensors[0])
+    if name in OPS:
+        tensors = inputs_for(name, SHAPE, torch.float32, device)
+    else:
+        tensors = [torch.randn(4, 12, 100, 150, device=device) for _ in range(2)]
+    return getattr(functional, name), tensors, incoming_gradient(name, tensors[0])
 
 
-@pytest.mark.parametrize("name", OPS)
+@every_op
 def test_gpu_work_queues_on_the_callers_stream_without_waiting(name, gpu):
     op, tensors, grad = case(name, gpu)
     expected = evaluate(op, tensors, grad)
@@ -35,7 +39,7 @@ def test_gpu_work_queues_on_the_callers_stream_without_waiting(name, gpu):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", OPS)
+@every_op
 def test_gpu_graph_capture(name, gpu):
     op, tensors, grad = case(name, gpu)
     evaluate(op, tensors, grad)
@@ -47,7 +51,7 @@ def test_gpu_graph_capture(name, gpu):
     torch.testing.assert_close(captured, evaluate(op, tensors, grad), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", OPS)
+@every_op
 def test_gpu_results_repeat(name, gpu):
     op, tensors, grad = case(name, gpu)
     runs = [evaluate(op, tensors, grad) for _ in range(20)]

@@ -61,7 +61,11 @@ def test_export_keeps_the_op_and_its_gradient(name, strict, real_device):
             return op(*tensors)
 
     tensors = inputs_for(name, device=real_device)
-    program = torch.export.export(Model(), tuple(tensors), strict=strict)
+    sizes = [dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC) for _ in tensors]
+    program = torch.export.export(
+        Model(), tuple(tensors), dynamic_shapes=(tuple(sizes),), strict=strict
+    )
+    tensors = inputs_for(name, (3, 3, 15, 12), device=real_device)
     assert f"torch.ops.lowlight_ext.{name}" in program.graph_module.code
     grad = incoming_gradient(name, tensors[0])
     torch.testing.assert_close(
@@ -111,14 +115,26 @@ def test_forward_mode_raises(name):
     for op in both_entries(name):
         with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
             op(forward_ad.make_dual(x, torch.ones_like(x)), *others)
-        with pytest.raises(RuntimeError):
-            torch.func.jvp(lambda x, op=op: op(x, *others), (x,), (torch.ones_like(x),))
 
 
-def test_vmap_raises(name):
-    x, *others = inputs_for(name)
-    with pytest.raises(RuntimeError, match="vmap"):
-        torch.vmap(lambda x: getattr(ops, name)(x, *others))(torch.stack([x, x]))
+def test_what_raises_points_to_the_reference_which_does_it(name):
+    x, *others = smooth_inputs(name, "cpu")
+    ones = torch.ones_like(x)
+
+    def batched_gradients(op):
+        total = op(x).sum()
+        return torch.autograd.grad(total, x, total.new_ones(2), is_grads_batched=True)
+
+    for use in (
+        lambda op: torch.func.jvp(op, (x,), (ones,)),
+        lambda op: torch.func.jvp(torch.func.grad(lambda x: op(x).sum()), (x,), (ones,)),
+        lambda op: torch.autograd.functional.hvp(lambda x: op(x).sum(), x, ones),
+        lambda op: torch.func.functionalize(op)(x),
+        batched_gradients,
+    ):
+        with pytest.raises(NotImplementedError, match=f"lowlight_ext.ops.reference.{name} has"):
+            use(lambda x: getattr(ops, name)(x, *others))
+        use(lambda x: getattr(ops.reference, name)(x, *others))
 
 
 class Results(torch.utils.data.Dataset):

@@ -11,6 +11,7 @@ from op_cases import (
     LOSSES,
     OPS,
     TOLERANCE,
+    assert_close,
     assert_matches_reference,
     evaluate,
     incoming_gradient,
@@ -192,3 +193,11 @@ def test_without_pattern_matches_its_reference(layout, wanted, device):
     )
     on_a_flat_area = functional.without_pattern(changes, samples * 0).unflatten(1, (3, 4))
     assert on_a_flat_area.std(dim=2).max() < 1e-12
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+def test_without_pattern_in_each_dtype(dtype, device):
+    changes, samples = torch.randn(2, 2, 12, 5, 33).to(dtype)
+    actual = functional.without_pattern(changes.to(device), samples.to(device))
+    expected = ops.reference.without_pattern(changes.double(), samples.double())
+    assert_close(actual, expected, TOLERANCE[dtype])

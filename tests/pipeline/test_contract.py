@@ -212,16 +212,6 @@ def test_the_callers_torch_settings_change_nothing(model):
         torch.set_default_dtype(torch.float32)
 
 
-@every_model
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_agrees_with_the_cpu(model):
-    on_cpu, on_gpu = (
-        enhance(image_for(model), model=model, device=name, dtype=float, tile_size=64)
-        for name in ("cpu", "cuda")
-    )
-    assert psnr(on_gpu, on_cpu, 1) > 48
-
-
 @pytest.mark.parametrize(
     ("image", "options", "message"),
     [

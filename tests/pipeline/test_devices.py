@@ -5,8 +5,6 @@ import gc
 import re
 from concurrent.futures import ThreadPoolExecutor
 
-import dask
-import dask.array as da
 import fake_device
 import numpy as np
 import pytest
@@ -186,6 +184,7 @@ def test_a_named_device_that_cannot_run_is_refused_until_it_can(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:the recipe clips")
 def test_dask_and_a_preview_share_the_device(accelerator):
+    da = pytest.importorskip("dask.array")
     image = micrograph((48, 96))
     recipe = analyze(image)
     expected = enhance(image, recipe=recipe, tile_size=48)
@@ -205,6 +204,7 @@ def test_dask_and_a_preview_share_the_device(accelerator):
 
 
 def test_analysing_a_lazy_result_does_not_wait_for_itself(fake, monkeypatch):
+    da = pytest.importorskip("dask.array")
     lazy, restore = enhance(da.from_array(micrograph((24, 24))), **PURE_DENOISER), rendering.restore
 
     def impatient(plan, *others):
@@ -214,8 +214,7 @@ def test_analysing_a_lazy_result_does_not_wait_for_itself(fake, monkeypatch):
         return restore(plan, *others)
 
     monkeypatch.setattr(rendering, "restore", impatient)
-    with dask.config.set(scheduler="threads"):
-        assert analyze(lazy).ranges == analyze(lazy.compute()).ranges
+    assert analyze(lazy).ranges == analyze(lazy.compute()).ranges
 
 
 @pytest.mark.parametrize("model", ["photo", "fluorescence"])
