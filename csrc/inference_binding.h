@@ -9,9 +9,12 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "core/ops.h"
+#include "cpu/chain.h"
 #include "cpu/dispatch.h"
 #include "dlpack.h"
 
@@ -41,9 +44,12 @@ inline Images images(const char* name, const py::capsule& capsule, bool integers
           x.size[kC], x.stride[kN], x.stride[kH], x.stride[kW]};
 }
 
+inline std::array<int64_t, 4> shape_of(const Images& x) {
+  return {x.count, x.height, x.width, x.channels};
+}
+
 inline void require_shape(const char* name, const Images& actual, std::array<int64_t, 4> shape) {
-  const std::array own = {actual.count, actual.height, actual.width, actual.channels};
-  require(own == shape, name, "has the wrong shape");
+  require(shape_of(actual) == shape, name, "has the wrong shape");
 }
 
 inline float* floats(const char* name, const py::capsule& capsule, int64_t count) {
@@ -53,8 +59,6 @@ inline float* floats(const char* name, const py::capsule& capsule, int64_t count
   return vector.at(0, 0, 0);
 }
 
-inline int64_t in_groups(int64_t channels) { return ceil_div(channels, kGroup) * kGroup; }
-
 inline Images rgb_rows(const py::capsule& capsule, int64_t count) {
   const Images pixels = images("pixels", capsule, true);
   require_shape("pixels", pixels, {count, pixels.height, pixels.width, 3});
@@ -62,20 +66,73 @@ inline Images rgb_rows(const py::capsule& capsule, int64_t count) {
   return pixels;
 }
 
-inline void conv(const py::capsule& x, const py::capsule& filters, const py::capsule& bias,
-                 const std::optional<py::capsule>& residual, const py::capsule& out, float slope,
-                 bool zero_padding, bool downsample, bool upsample) {
-  const Images from = images("x", x), to = images("out", out);
-  const std::array shape = {from.count, from.height >> downsample << upsample,
-                            from.width >> downsample << upsample, to.channels};
-  require_shape("out", to, shape);
-  const Images added = residual ? images("residual", *residual) : Images{};
-  if (residual) require_shape("residual", added, shape);
-  const float* weights =
-      floats("filters", filters, kPoints * in_groups(to.channels) * from.channels);
-  const float* biases = floats("bias", bias, in_groups(to.channels));
+// filters, bias, side, outputs, slope, zero_padding, downsample, upsample
+using ConvSettings = std::tuple<py::capsule, py::capsule, int, int, float, bool, bool, bool>;
+// A Layer's kind and sources, and a convolution's settings.
+using Description = std::tuple<std::string, std::array<int, 3>, std::optional<ConvSettings>>;
+
+// Checks a layer against the values before it, and returns the shape of its result.
+inline Images describe(const Description& given, const std::vector<Images>& values, Layer& layer) {
+  const auto& [kind, sources, settings] = given;
+  require(kind == "conv" ? bool(settings) : kind == "gated" || kind == "row_means", "layers",
+          "has an unknown kind");
+  layer.kind = kind == "conv" ? Layer::kConv : kind == "gated" ? Layer::kGated : Layer::kRowMeans;
+  for (int i = 0; i < 3; ++i) {
+    const int lowest = i == 0 || layer.kind == Layer::kGated ? 0 : -1;
+    const int highest = i > 0 && layer.kind == Layer::kRowMeans ? -1 : int(values.size()) - 1;
+    require(lowest <= sources[i] && sources[i] <= highest, "layers", "names no earlier value");
+    layer.sources[i] = sources[i];
+  }
+  const Images& x = values[sources[0]];
+  Images out{nullptr, Sample::kFloat32, x.count, x.height, x.width, x.channels};
+  if (layer.kind == Layer::kRowMeans) return out.width = 1, out;
+  if (layer.kind == Layer::kGated) {
+    require_shape("change", values[sources[1]], shape_of(x));
+    require_shape("gate", values[sources[2]], {x.count, 1, 1, x.channels});
+    require(values[sources[2]].data, "gate", "must be given");
+    return out;
+  }
+  const auto& [filters, bias, side, outputs, slope, zero_padding, down, up] = *settings;
+  require(side == 4 || side == 6, "side", "must be 4 or 6");
+  require(outputs > 0 && outputs <= 4096, "outputs", "must be from 1 to 4096");
+  require(slope >= 0 && slope <= 1, "slope", "must be from 0 to 1");
+  require(x.height >> down && x.width >> down, "x", "is too small to downsample");
+  int64_t inputs = x.channels;
+  if (sources[1] >= 0) {
+    const Images& joined = values[sources[1]];
+    require(x.channels % kGroup == 0, "joined", "must follow whole groups of channels");
+    require_shape("joined", joined, {x.count, x.height, x.width, joined.channels});
+    inputs += joined.channels;
+  }
+  out.height = x.height >> down << up, out.width = x.width >> down << up, out.channels = outputs;
+  if (sources[2] >= 0) require_shape("residual", values[sources[2]], shape_of(out));
+  Conv& conv = layer.conv;
+  conv.filters = floats("filters", filters, points_of(side) * in_groups(outputs) * inputs);
+  conv.bias = floats("bias", bias, in_groups(outputs));
+  conv.input.zero_padding = zero_padding, conv.input.downsample = down;
+  conv.slope = slope, conv.upsample = up, conv.side = side;
+  return out;
+}
+
+// `outputs` has a tensor or None for each layer. `allocate(count)` returns so many floats.
+inline void chain(const std::vector<py::capsule>& inputs, const std::vector<Description>& given,
+                  const std::vector<std::optional<py::capsule>>& outputs, int threads,
+                  const py::function& allocate) {
+  require(outputs.size() == given.size(), "outputs", "must have an item for each layer");
+  require(threads > 0 && threads <= 4096, "threads", "must be from 1 to 4096");
+  std::vector<Images> values;
+  std::vector<Layer> layers(given.size());
+  for (const py::capsule& input : inputs) values.push_back(images("x", input));
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Images expected = describe(given[i], values, layers[i]);
+    values.push_back(outputs[i] ? images("out", *outputs[i]) : expected);
+    require_shape("out", values.back(), shape_of(expected));
+  }
+  const Chain planned(std::move(values), std::move(layers), threads);
+  const py::capsule memory = allocate(planned.floats_needed());
+  float* first = floats("memory", memory, planned.floats_needed());
   const py::gil_scoped_release no_gil;
-  inference().conv({{from, zero_padding, downsample}, added, to, weights, biases, slope, upsample});
+  planned.run(first);
 }
 
 inline void conv_backward(const py::capsule& x, const py::capsule& out,
@@ -93,16 +150,19 @@ inline void conv_backward(const py::capsule& x, const py::capsule& out,
   if (x_gradient)
     require_shape("x_gradient", back, {from.count, from.height, from.width, from.channels});
   require(parts > 0, "parts", "must be positive");
-  const float* transposed = floats("transposed_filters", transposed_filters,
-                                   kPoints * in_groups(from.channels) * to.channels);
+  const float* transposed =
+      floats("transposed_filters", transposed_filters,
+             points_of(kLearningSide) * in_groups(from.channels) * to.channels);
   const int64_t sums = parts * in_groups(to.channels);
-  float* filters = floats("filter_gradients", filter_gradients, sums * kPoints * from.channels);
+  float* filters =
+      floats("filter_gradients", filter_gradients, sums * points_of(kLearningSide) * from.channels);
   float* biases = floats("bias_gradients", bias_gradients, sums);
   const py::gil_scoped_release no_gil;
-  inference().conv_backward({{from, zero_padding, downsample},
-                             to,
-                             gradient,
-                             back,
+  const RowTable rows[] = {RowTable(from), RowTable(to), RowTable(gradient), RowTable(back)};
+  inference().conv_backward({{rows[0], {}, zero_padding, downsample},
+                             rows[1],
+                             rows[2],
+                             rows[3],
                              transposed,
                              filters,
                              biases,
@@ -193,7 +253,7 @@ inline void photo_output(const py::capsule& source, const std::optional<py::caps
 }
 
 inline void bind(py::module_& module) {
-  module.def("conv", &conv);
+  module.def("chain", &chain);
   module.def("conv_backward", &conv_backward);
   module.def("differences", &differences);
   module.def("weighted_mean", &weighted_mean);

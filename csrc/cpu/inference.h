@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/grid.h"
+#include "cpu/convolution.h"
 
 namespace lowlight::cpu {
 
@@ -20,38 +21,6 @@ struct Images {
   T* at(int64_t n, int64_t y, int64_t x) const {
     return static_cast<T*>(data) + n * image_stride + y * row_stride + x * pixel_stride;
   }
-};
-
-// Winograd's F(4×4, 3×3) turns a 6×6 patch into as many independent matrix products.
-constexpr int kPoints = 36;
-// Filters and biases are padded to groups of this many outputs, whatever the vector width.
-constexpr int kGroup = 16;
-
-struct ConvInput {
-  Images x;
-  bool zero_padding;  // Otherwise the border repeats.
-  bool downsample;    // Average over 2×2 pixels first.
-};
-
-// out = leaky_relu(convolution(x) + bias) + residual
-struct Conv {
-  ConvInput input;
-  Images residual, out;  // `residual.data` may be null.
-  const float* filters;  // Transformed: [point][group][input][output in the group].
-  const float* bias;
-  float slope;
-  bool upsample;  // Repeat the result over 2×2 pixels before the residual is added.
-};
-
-// Of a Conv with no residual and no upsampling. The gradients are added to what is there.
-struct ConvBackward {
-  ConvInput input;
-  Images out, out_gradient, x_gradient;  // `x_gradient.data` may be null.
-  const float* transposed_filters;       // With inputs and outputs exchanged.
-  // The images are shared among `parts`, each with its own sums, so that no two threads meet.
-  float *filter_gradients, *bias_gradients;
-  int64_t parts;
-  float slope;
 };
 
 // Planes of a stack, and for each result the numbers of a plane and its neighbours, in order.
@@ -97,7 +66,9 @@ struct PhotoOutput {
 };
 
 struct Inference {
-  void (*conv)(const Conv&);
+  void (*conv)(const Conv&, const Share&);
+  void (*gated)(const Gated&, const Share&);
+  void (*row_means)(const RowMeans&, const Share&);
   void (*conv_backward)(const ConvBackward&);
   void (*differences)(const Differences&);
   void (*weighted_mean)(const WeightedMean&);

@@ -6,50 +6,49 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine import kernels, workspace
-from lowlight_ext.networks.layers import Conv, Join, SideBySide
+from lowlight_ext.engine.program import Convolution, Program, Value
+from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
+from lowlight_ext.ops.native import to_dlpack
+
+
+class FrozenChain(nn.Module):
+    """Records each function the first time that it is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._programs: dict[tuple[Callable[..., Any], int], Program] = {}
+
+    def forward(self, function: Callable[..., Any], *inputs: Any, overwritten: int = 0) -> Any:
+        if isinstance(inputs[0], Value):  # It is a part of a longer chain.
+            return function(*inputs)
+        if (key := (function, len(inputs))) not in self._programs:
+            self._programs[key] = Program(*key)
+        return self._programs[key](inputs, overwritten)
 
 
 class FrozenConv(nn.Module):
-    """All that a `Conv` does, in one pass."""
+    """All that a `Conv` does: as a layer of a chain, or else as a chain of its own."""
 
     def __init__(self, conv: Conv) -> None:
         super().__init__()
-        self.outputs, self.downsample, self.upsample = (
-            len(conv.weight),
-            conv.downsample,
-            conv.upsample,
-        )
-        self._packed = (
-            kernels.pack_filters(conv.filters()),
-            kernels.pack_bias(conv.bias, self.outputs),
-        )
-        self._options = conv.slope, conv.zero_padding, conv.downsample, conv.upsample
+        packed = packing.pack(conv.filters(), packing.FROZEN_SIDE)
+        self._settings = _settings(conv, packed, conv.bias, packing.FROZEN_SIDE)
+        self.chain = FrozenChain()
 
-    def forward(
-        self, x: Tensor, residual: Tensor | None = None, out: Tensor | None = None
-    ) -> Tensor:
-        height, width = (side >> self.downsample << self.upsample for side in x.shape[2:])
-        out = workspace.empty((len(x), self.outputs, height, width)) if out is None else out
-        added = None if residual is None else kernels.channels_last(residual)
-        kernels.call("conv", kernels.channels_last(x), *self._packed, added, out, *self._options)
-        return out
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
+        return self.chain(self._record, x, *([] if residual is None else [residual]))
+
+    def _record(self, x: Value, residual: Value | None = None) -> Value:
+        return x.convolve(self._settings, residual)
 
 
-class FrozenJoin(nn.Module):
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        shape = (len(first), first.shape[1] + second.shape[1], *first.shape[2:])
-        return torch.cat([first, second], dim=1, out=workspace.empty(shape))
-
-
-class FrozenSideBySide(nn.Module):
-    def forward(self, *pairs: tuple[FrozenConv, Tensor]) -> Tensor:
-        widths, like = [conv.outputs for conv, _ in pairs], pairs[0][1]
-        joined = workspace.empty((len(like), sum(widths), *like.shape[2:]))
-        for (conv, x), part in zip(pairs, joined.split(widths, dim=1), strict=True):
-            conv(x, out=part)
-        return joined
+def _settings(conv: Conv, packed: Tensor, bias: Tensor | None, side: int) -> Convolution:
+    outputs, options = len(conv.weight), (conv.zero_padding, conv.downsample, conv.upsample)
+    lent = to_dlpack(packed), to_dlpack(packing.pack_bias(bias, outputs))
+    return Convolution(*lent, side, outputs, conv.slope, *options)
 
 
 class NativeDifferences(nn.Module):
@@ -93,12 +92,10 @@ class _Convolution(torch.autograd.Function):
     def forward(
         context: Any, x: Tensor, filters: Tensor, bias: Tensor | None, conv: Conv
     ) -> Tensor:
-        x, outputs = kernels.channels_last(x), len(filters)
-        height, width = (side >> conv.downsample for side in x.shape[2:])
-        out = workspace.empty((len(x), outputs, height, width))
-        packed = kernels.pack_filters(filters), kernels.pack_bias(bias, outputs)
+        x, side = kernels.channels_last(x), packing.LEARNING_SIDE
+        settings = _settings(conv, packing.pack(filters, side), bias, side)._replace(upsample=False)
+        out: Tensor = Program(lambda value: value.convolve(settings, None), 1)([x])
         context.options = conv.slope, conv.zero_padding, conv.downsample
-        kernels.call("conv", x, *packed, None, out, *context.options, False)
         context.save_for_backward(x, filters, out)
         return out
 
@@ -107,14 +104,15 @@ class _Convolution(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, filters, out = context.saved_tensors
         outputs, inputs = filters.shape[:2]
-        parts, padded = min(torch.get_num_threads(), len(x)), outputs + -outputs % kernels.GROUP
+        parts, padded = min(torch.get_num_threads(), len(x)), outputs + -outputs % packing.GROUP
         of_x = workspace.empty(x.shape).zero_() if context.needs_input_grad[0] else None
-        of_filters, of_bias = x.new_zeros(parts, 36 * padded * inputs), x.new_zeros(parts, padded)
+        of_filters = x.new_zeros(parts, packing.packed_size(outputs, inputs, packing.LEARNING_SIDE))
+        of_bias = x.new_zeros(parts, padded)
         given = (
             x,
             out,
             kernels.channels_last(gradient),
-            kernels.pack_filters(filters.transpose(0, 1)),
+            packing.pack(filters.transpose(0, 1), packing.LEARNING_SIDE),
         )
         sums = of_filters.flatten(), of_bias.flatten()
         kernels.call("conv_backward", *given, of_x, *sums, parts, *context.options)
@@ -122,7 +120,7 @@ class _Convolution(torch.autograd.Function):
             of_filters[0] += part
         return (
             of_x,
-            kernels.unpack_gradient(of_filters[0], outputs, inputs),
+            packing.unpack_gradient(of_filters[0], outputs, inputs),
             of_bias.sum(0)[:outputs] if context.needs_input_grad[2] else None,
             None,
         )
@@ -131,8 +129,7 @@ class _Convolution(torch.autograd.Function):
 StandIns = dict[type[nn.Module], Callable[[Any], nn.Module]]
 FROZEN: StandIns = {
     Conv: FrozenConv,
-    Join: lambda _: FrozenJoin(),
-    SideBySide: lambda _: FrozenSideBySide(),
+    Chain: lambda _: FrozenChain(),
     Differences: lambda _: NativeDifferences(),
     WeightedMean: lambda _: FrozenWeightedMean(),
 }

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network, Region, check_option
-from lowlight_ext.networks.layers import Conv, pad_to_multiple
+from lowlight_ext.networks.layers import Chain, Conv, pad_to_multiple
 from lowlight_ext.networks.merge import Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
 
@@ -58,6 +58,7 @@ class Fluorescence(Network):
             self.merge = Merge(neighbours)
             self.borrowed = Conv(4 * neighbours, WIDTHS[0], slope=1, bias=False)
             self.borrowed.start_quiet()
+            self.chain = Chain()
 
     def forward(
         self, planes: Tensor, stack: Stack | None = None, part: Region | None = None
@@ -66,15 +67,18 @@ class Fluorescence(Network):
         height, width = planes.shape[2:]
         planes = pad_to_multiple(planes, self.alignment)
         if stack is None:
-            blocks, conditioning = self.to_blocks(planes), None
+            blocks = self.to_blocks(planes)
+            change = self.network(blocks)
         else:
             blocks, borrowed = self.merge(planes, *stack)
             if part:
                 rows, columns = (slice(span.start // 2, span.stop // 2) for span in part)
                 blocks, borrowed = blocks[..., rows, columns], borrowed[..., rows, columns]
-            conditioning = self.borrowed(borrowed)
-        denoised = blocks + self.network(blocks, conditioning)
-        return F.pixel_shuffle(denoised, 2)[..., :height, :width]
+            change = self.chain(self._change_in_stack, blocks, borrowed)
+        return F.pixel_shuffle(blocks + change, 2)[..., :height, :width]
+
+    def _change_in_stack(self, blocks: Tensor, borrowed: Tensor) -> Tensor:
+        return self.network(blocks, self.borrowed(borrowed))
 
     @staticmethod
     def to_blocks(planes: Tensor) -> Tensor:

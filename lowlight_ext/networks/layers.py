@@ -1,5 +1,8 @@
 """The one convolution of which every network is made, and changes of resolution."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -71,19 +74,16 @@ class Conv(nn.Module):
             self.weight.mul_(0.05)
 
 
-# These two are modules so that an engine can do them without fresh memory.
-class Join(nn.Module):
-    """Concatenates channels."""
+class Chain(nn.Module):
+    """Calls a method that an engine may record once, and then run as a whole, band by band.
 
-    def forward(self, first: Tensor, second: Tensor) -> Tensor:
-        return torch.cat([first, second], dim=1)
+    The method may apply `Conv`s, join two inputs of one with ``torch.cat``, scale a change by a
+    gate with ``addcmul``, and take the means of rows. Its first results may be written over as
+    many inputs as are `overwritten`, if those are read by nothing but one ``addcmul``.
+    """
 
-
-class SideBySide(nn.Module):
-    """Applies each convolution to its input, and concatenates the channels."""
-
-    def forward(self, *pairs: tuple[Conv, Tensor]) -> Tensor:
-        return torch.cat([conv(x) for conv, x in pairs], dim=1)
+    def forward(self, method: Callable[..., Any], *inputs: Tensor, overwritten: int = 0) -> Any:
+        return method(*inputs)
 
 
 def box_blur(images: Tensor) -> Tensor:

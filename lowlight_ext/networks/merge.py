@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lowlight_ext.networks.layers import Conv, box_blur
+from lowlight_ext.networks.layers import Chain, Conv, box_blur
 
 CELL = 4  # The side of the squares of pixels that share their weights.
 _WIDTH = 24
@@ -96,11 +96,15 @@ class Merge(nn.Module):
         self.up = Conv(_WIDTH, _WIDTH, slope=0.1, upsample=True)
         self.last = Conv(_WIDTH, others, slope=1)
         self.last.start_quiet()
+        self.chain = Chain()
 
     def forward(self, planes: Tensor, around: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         features, trust = self.differences(planes, around, noise)
-        near = self.first(features)
-        scores = self.last(self.up(self.middle(self.down(near)), near)).float().contiguous()
+        scores = self.chain(self._scores, features).float().contiguous()
         odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()
         odds = odds * trust  # Against the plane's own 1.
         return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))
+
+    def _scores(self, features: Tensor) -> Tensor:
+        near = self.first(features)
+        return self.last(self.up(self.middle(self.down(near)), near))

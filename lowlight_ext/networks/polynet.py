@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from lowlight_ext import ops
 from lowlight_ext.networks.base import Network, Region, check_option, crop, widen
-from lowlight_ext.networks.layers import Conv, Join, enlarge, shrink
+from lowlight_ext.networks.layers import Chain, Conv, enlarge, shrink
 
 _WIDTH = 32
 _REACH = 8  # Of a branch and its fusion, on their own grid.
@@ -21,18 +21,22 @@ class Branch(nn.Module):
         super().__init__()
         self.descend = nn.ModuleList(Conv(inputs, _WIDTH) for inputs in (3, *[_WIDTH] * 3))
         self.ascend = nn.ModuleList(Conv(2 * _WIDTH, _WIDTH) for _ in range(2))
-        self.join = Join()
+        self.chain = Chain()
         self.coefficients = Conv(2 * _WIDTH, 3 * degree, slope=1)
         self.coefficients.start_quiet()
 
     def forward(self, image: Tensor) -> Tensor:
-        features = [(image - _WELL_LIT_MEAN) * 4]
+        coefficients = self.chain(self._coefficients, (image - _WELL_LIT_MEAN) * 4)
+        return ops.polynomial(image, coefficients.to(image.dtype))
+
+    def _coefficients(self, centred: Tensor) -> Tensor:
+        features = [centred]
         for conv in self.descend:
             features.append(conv(features[-1]))
         x = features.pop()
         for conv in (*self.ascend, self.coefficients):
-            x = conv(self.join(features.pop(), x))
-        return ops.polynomial(image, x.to(image.dtype))
+            x = conv(torch.cat([features.pop(), x], dim=1))
+        return x
 
 
 class Fusion(nn.Module):

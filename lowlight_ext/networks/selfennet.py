@@ -3,12 +3,14 @@
 After Kar, Dhara, Sen and Biswas (2024). docs/models.md lists where our weights depart from them.
 """
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network, check_option
-from lowlight_ext.networks.layers import Conv, SideBySide, box_blur, enlarge, shrink
+from lowlight_ext.networks.layers import Chain, Conv, box_blur, enlarge, shrink
 
 _WIDTH = 32
 _BLOCKS = 4
@@ -26,12 +28,23 @@ class Block(nn.Module):
         self.squeeze = nn.Linear(_WIDTH, 4, bias=False)
         self.excite = nn.Linear(4, _WIDTH, bias=False)
 
-    def forward(self, x: Tensor, gate: Tensor | None) -> tuple[Tensor, Tensor]:
-        change = self.second(self.first(x))
-        if gate is None:
-            gate = self.excite(self.squeeze(change.mean(dim=(2, 3))).relu()).sigmoid()
-        add = x.addcmul if torch.is_grad_enabled() else x.addcmul_
-        return add(change, gate[:, :, None, None]), gate
+    def forward(self, x: Tensor) -> Tensor:
+        """Return the change, before the attention scales it."""
+        return self.second(self.first(x))
+
+    def gate(self, row_means: Tensor) -> Tensor:
+        """Return the attention, as N×C×1×1, given the means of the rows of the change."""
+        return self.excite(self.squeeze(row_means.mean(dim=(2, 3))).relu()).sigmoid()[
+            ..., None, None
+        ]
+
+    def pooled(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        change = self(x)
+        return x, change, change.mean(dim=3, keepdim=True)
+
+    def pooled_after(self, x: Tensor, change: Tensor, gate: Tensor) -> tuple[Tensor, ...]:
+        """First finish the block before."""
+        return self.pooled(x.addcmul(change, gate))
 
 
 # The attention of each block, by pass and position: all that a pixel learns from far away.
@@ -45,18 +58,40 @@ class Trunk(nn.Module):
         super().__init__()
         self.image = Conv(3, _WIDTH, bias=False, zero_padding=zero_padding)
         self.hint = Conv(1, _WIDTH, bias=False, zero_padding=zero_padding)
-        self.side_by_side = SideBySide()
         self.mix = Conv(2 * _WIDTH, _WIDTH, bias=False, zero_padding=zero_padding)
-        self.blocks = nn.ModuleList(Block(zero_padding) for _ in range(_BLOCKS))
+        blocks = nn.ModuleList(Block(zero_padding) for _ in range(_BLOCKS))
+        self.blocks = cast(list[Block], blocks)
         self.output = Conv(_WIDTH, outputs, slope=1, bias=False, zero_padding=zero_padding)
         self.output.start_quiet()
+        self.chain = Chain()
 
     def forward(self, image: Tensor, hint: Tensor, gates: Gates, name: str) -> Tensor:
         """Gates that are missing under `name` are pooled from this image, and added."""
-        x = self.mix(self.side_by_side((self.image, image), (self.hint, hint)))
-        for index, block in enumerate(self.blocks):
-            x, gates[name, index] = block(x, gates.get((name, index)))
-        return self.output(x).to(image.dtype)
+        if (name, 0) in gates:
+            known = (gates[name, index] for index in range(_BLOCKS))
+            return self.chain(self._whole, image, hint, *known).to(image.dtype)
+        # A gate needs all of its block's change, so each ends a chain.
+        x, change, row_means = self.chain(self._start, image, hint)
+        gates[name, 0] = gate = self.blocks[0].gate(row_means)
+        for index, block in enumerate(self.blocks[1:], start=1):
+            x, change, row_means = self.chain(block.pooled_after, x, change, gate, overwritten=2)
+            gates[name, index] = gate = block.gate(row_means)
+        return self.chain(self._end, x, change, gate).to(image.dtype)
+
+    def _mixed(self, image: Tensor, hint: Tensor) -> Tensor:
+        return self.mix(torch.cat([self.image(image), self.hint(hint)], dim=1))
+
+    def _start(self, image: Tensor, hint: Tensor) -> tuple[Tensor, ...]:
+        return self.blocks[0].pooled(self._mixed(image, hint))
+
+    def _end(self, x: Tensor, change: Tensor, gate: Tensor) -> Tensor:
+        return self.output(x.addcmul(change, gate))
+
+    def _whole(self, image: Tensor, hint: Tensor, *gates: Tensor) -> Tensor:
+        x = self._mixed(image, hint)
+        for block, gate in zip(self.blocks, gates, strict=True):
+            x = x.addcmul(block(x), gate)
+        return self.output(x)
 
 
 class SelfEnNet(Network):

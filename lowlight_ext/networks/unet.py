@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from lowlight_ext.networks.layers import Conv
+from lowlight_ext.networks.layers import Chain, Conv
 
 WIDTHS = (32, 64, 96)
 _SLOPE = 0.1
@@ -35,9 +35,13 @@ class UNet(nn.Module):
         self.decode = nn.ModuleList(conv(width, width) for width in WIDTHS[:-1])
         self.last = conv(top, outputs, slope=1)
         self.last.start_quiet()
+        self.chain = Chain()
 
     def forward(self, blocks: Tensor, conditioning: Tensor | None = None) -> Tensor:
         """`conditioning` is added to the first layer's features."""
+        return self.chain(self._layers, blocks, *([] if conditioning is None else [conditioning]))
+
+    def _layers(self, blocks: Tensor, conditioning: Tensor | None = None) -> Tensor:
         return self.last(self._level(0, self.first(blocks, conditioning)))
 
     def _level(self, depth: int, x: Tensor) -> Tensor:

@@ -136,7 +136,9 @@ def test_halos_are_sufficient_and_minimal(model):
         parameter.data += 0.01 * torch.randn_like(parameter)
     needs = METHODS[model](network, torch.device("cpu")).needs(stacked=False)
     gain = torch.full((1, 1, 1, 1), 9.0, dtype=torch.float64)
-    gates = {(n, i): torch.ones(1, 32) for n in ("guess", "feedback", "denoise") for i in range(4)}
+    gates = {
+        (n, i): torch.ones(1, 32, 1, 1) for n in ("guess", "feedback", "denoise") for i in range(4)
+    }
     function = {
         "photo": lambda x: network(x, gain.flatten())[0],
         "fluorescence": network,

@@ -1,6 +1,7 @@
 // The convolution's steps in reverse, each transposed. One transform of the result's gradient
 // serves the gradients of both the input and the filters.
 #include <algorithm>
+#include <vector>
 
 #include "cpu/inference.h"
 #include "cpu/kernels/winograd.h"
@@ -13,7 +14,9 @@ namespace lowlight::cpu::LOWLIGHT_ISA {
 namespace {
 
 using namespace winograd;
+using SmallTiles = Tiles<kLearningSide>;
 
+constexpr int kPoints = points_of(kLearningSide);
 // A tile's gradients sum to the value at this point, which is thus the bias's gradient.
 constexpr int kSumPoint = 7;
 
@@ -38,7 +41,7 @@ LOWLIGHT_INLINE void transpose_of_inputs(const V (&g)[6], V (&out)[6]) {
 }
 
 void read_gradient(const ConvBackward& op, Corner at, int tile, Matrices to, float* bias) {
-  const int64_t rows = op.out.height - at.y, columns = op.out.width - at.x, pitch = to.pitch;
+  const int64_t rows = op.out.height - at.y, columns = op.out.width - at.x;
   const V slope = S::all(op.slope);
   for (int c = 0; c < to.channels; c += kLanes) {
     const int lanes = std::min(kLanes, to.channels - c);
@@ -49,7 +52,7 @@ void read_gradient(const ConvBackward& op, Corner at, int tile, Matrices to, flo
       const V gradient = S::load_first(op.out_gradient.at(at.n, at.y + i, at.x + j) + c, lanes);
       return out > V{} ? gradient : gradient * slope;
     };
-    const auto put = [=](int i, int j, V v) { S::store(target + (6 * i + j) * pitch, v); };
+    const auto put = [=](int i, int j, V v) { S::store(target + (6 * i + j) * kGroup, v); };
     transform_square<4, 6>(transpose_of_products, get, put);
     S::store(bias + c, S::load(bias + c) + S::load(to.at(kSumPoint, tile, c)));
   }
@@ -59,7 +62,7 @@ void read_gradient(const ConvBackward& op, Corner at, int tile, Matrices to, flo
 template <int kInputs, int kVectors>
 LOWLIGHT_INLINE void accumulate(Matrices inputs, Matrices gradients, int point, int count,
                                 int input, int output, float* filters) {
-  const float* values = inputs.at(point, 0, input / kLanes * kLanes) + input % kLanes;
+  const float* values = inputs.at(point, 0, input);
   float* targets[kVectors];
   V sums[kInputs][kVectors];
   LOWLIGHT_UNROLL
@@ -77,7 +80,7 @@ LOWLIGHT_INLINE void accumulate(Matrices inputs, Matrices gradients, int point, 
     }
     LOWLIGHT_UNROLL
     for (int i = 0; i < kInputs; ++i) {
-      const V value = S::all(values[tile * kLanes + i]);
+      const V value = S::all(values[tile * kTileFloats + i]);
       LOWLIGHT_UNROLL
       for (int v = 0; v < kVectors; ++v) sums[i][v] += value * gradient[v];
     }
@@ -103,19 +106,18 @@ void accumulate(Matrices inputs, Matrices gradients, int point, int count, int o
 
 // Adds each gradient to the pixel that was read for it, which also undoes padding and pooling.
 template <int kShift>
-void scatter(const Tiles& tiles, const Images& x, Corner at, int tile, Matrices from) {
-  const Patch to = tiles.patch(x, at);
-  const int64_t pitch = from.pitch;
+void scatter(const SmallTiles& tiles, const Features& x, Corner at, int tile, Matrices from) {
+  const auto to = tiles.patch(x, at);
   for (int c = 0; c < from.channels; c += kLanes) {
     const int lanes = std::min(kLanes, from.channels - c);
     const float* source = from.at(0, tile, c);
-    const auto get = [=](int i, int j) { return S::load(source + (6 * i + j) * pitch); };
+    const auto get = [=](int i, int j) { return S::load(source + (6 * i + j) * kGroup); };
     const auto put = [&](int i, int j, V value) LOWLIGHT_ALWAYS {
       if (!to.row_inside[i] || !to.column_inside[j]) return;
       LOWLIGHT_UNROLL
       for (int copy = 0; copy < 1 << 2 * kShift; ++copy) {
-        float* place = to.rows[i] + to.columns[j] + c;
-        place += copy / 2 * x.row_stride + copy % 2 * x.pixel_stride;
+        float* place = (copy / 2 ? to.below : to.rows)[i] + to.columns[j] + c;
+        place += copy % 2 * x.pixel_stride;
         const V before = lanes == kLanes ? S::load(place) : S::load_first(place, lanes);
         S::store_first(place, lanes, before + value * (kShift ? 0.25f : 1.f));
       }
@@ -124,9 +126,21 @@ void scatter(const Tiles& tiles, const Images& x, Corner at, int tile, Matrices 
   }
 }
 
+float* scratch(int64_t floats) {
+  struct alignas(kGroup * sizeof(float)) Line {
+    float values[kGroup];
+  };
+  thread_local std::vector<Line> memory;
+  memory.resize(std::max(memory.size(), size_t(floats / kGroup)));
+  return memory.data()->values;
+}
+
 void run_part(const ConvBackward& op, int64_t part) {
-  const Tiles tiles(op.input);
-  const auto [inputs, gradients] = scratch(int(op.input.x.channels), int(op.out.channels));
+  const SmallTiles tiles(op.input);
+  const int64_t for_inputs = scratch_floats(op.input.x.channels);
+  float* memory = scratch(for_inputs + scratch_floats(op.out.channels));
+  const Matrices inputs{memory, int(op.input.x.channels)};
+  const Matrices gradients{memory + for_inputs, int(op.out.channels)};
   const int padded = gradients.groups() * kGroup, vectors = S::round_up(gradients.channels);
   float* filters = op.filter_gradients + part * kPoints * padded * inputs.channels;
   const auto start = [&](int64_t p) {
@@ -136,18 +150,19 @@ void run_part(const ConvBackward& op, int64_t part) {
     const int count = int(std::min<int64_t>(kTiles, end - first));
     Corner corners[kTiles];
     for (int tile = 0; tile < count; ++tile) {
-      corners[tile] = tiles.corner(first + tile);
+      corners[tile] = tiles.corner((first + tile) / tiles.across, (first + tile) % tiles.across);
       tiles.read(corners[tile], tile, inputs);
       read_gradient(op, corners[tile], tile, gradients, op.bias_gradients + part * padded);
     }
+    const Multiplier multiply(gradients, op.transposed_filters, inputs, count);
     for (int point = 0; point < kPoints; ++point) {
       for (int output = 0; output < vectors; output += 2 * kLanes) {
         output + kLanes < vectors ? accumulate<2>(inputs, gradients, point, count, output, filters)
                                   : accumulate<1>(inputs, gradients, point, count, output, filters);
       }
-      if (op.x_gradient.data) multiply(gradients, op.transposed_filters, point, inputs);
+      if (op.x_gradient.rows) multiply(point, [] {});
     }
-    for (int tile = 0; tile < count && op.x_gradient.data; ++tile) {
+    for (int tile = 0; tile < count && op.x_gradient.rows; ++tile) {
       op.input.downsample ? scatter<1>(tiles, op.x_gradient, corners[tile], tile, inputs)
                           : scatter<0>(tiles, op.x_gradient, corners[tile], tile, inputs);
     }

@@ -23,6 +23,14 @@ constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
 #endif
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
+// For loops whose bodies fill the registers, which unrolling would only spill.
+#define LOWLIGHT_ROLLED _Pragma("GCC unroll 1")
 
 template <class T>
 struct VectorOf {
@@ -66,22 +74,31 @@ struct Simd {
     if (count == kLanes) return store(target, value);
 #ifdef __AVX512F__
     if constexpr (kSingle) return _mm512_mask_storeu_ps(target, __mmask16((1 << count) - 1), value);
+#elif defined(__AVX2__)
+    if constexpr (kSingle) {  // In pieces, as AMD's masked store takes a dozen times as long.
+      __m128 rest = _mm256_castps256_ps128(value);
+      if (count & 4) _mm_storeu_ps(target, rest), rest = _mm256_extractf128_ps(value, 1);
+      if (count & 2) memcpy(target + (count & 4), &rest, 8), rest = _mm_movehl_ps(rest, rest);
+      if (count & 1) target[count - 1] = rest[0];
+      return;
+    }
 #endif
     for (int i = 0; i < count; ++i) target[i] = value[i];
   }
 
-  // Stores to an aligned address past the caches. Others may read it after `end_streaming`.
-  static LOWLIGHT_INLINE void stream(T* target, Value value) {
-#ifdef __AVX512F__
-    if constexpr (kSingle) return _mm512_stream_ps(target, value);
+  // Both give `b` if either is NaN, as one instruction does on x86.
+  static LOWLIGHT_INLINE Value max(Value a, Value b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (kSingle) return _mm256_max_ps(a, b);
 #endif
-    store(target, value);
+    return a > b ? a : b;
   }
 
-  static LOWLIGHT_INLINE void end_streaming() {
-#ifdef __AVX512F__
-    _mm_sfence();
+  static LOWLIGHT_INLINE Value min(Value a, Value b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    if constexpr (kSingle) return _mm256_min_ps(a, b);
 #endif
+    return a < b ? a : b;
   }
 
   static LOWLIGHT_INLINE Value sqrt(Value x) {
