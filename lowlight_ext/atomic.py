@@ -10,6 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
+class BusyError(FileExistsError):
+    """Another run is writing the same target."""
+
+
 @contextlib.contextmanager
 def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
     """Yield a path at which to make a file or a folder, and move that to `target` on success.
@@ -54,8 +58,8 @@ def _publish(made: Path, target: Path) -> None:
         raise
 
 
-def _busy(target: Path) -> FileExistsError:
-    return FileExistsError(f"another run is writing {target}: wait for it, or choose another")
+def _busy(target: Path) -> BusyError:
+    return BusyError(f"another run is writing {target}: wait for it, or choose another")
 
 
 if sys.platform == "win32":

@@ -72,6 +72,7 @@ def _add_files(command: argparse.ArgumentParser, output: str) -> None:
     add("--stack-axis", type=_axis, metavar="N", help="whose planes help; default: Z, else time")
     _add_options(command)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
+    add("--scheduler", metavar="ADDRESS", help="of a dask cluster, such as tcp://node:8786")
 
 
 def _add_options(command: argparse.ArgumentParser) -> None:

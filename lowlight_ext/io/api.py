@@ -4,11 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from lowlight_ext.engine import choose_device
 from lowlight_ext.image.axes import ChannelAxis, StackAxis
 from lowlight_ext.io import folders, formats, inventory
 from lowlight_ext.io.batch import Batch
@@ -16,13 +15,16 @@ from lowlight_ext.io.channels import checked_pattern
 from lowlight_ext.io.document import WORK_KEY, Record
 from lowlight_ext.io.experiment import analyze_together
 from lowlight_ext.io.settings import Settings
-from lowlight_ext.methods import load_method
+from lowlight_ext.io.site import entered
 from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline.api import merges_recipe
-from lowlight_ext.pipeline.fit import method_for
 from lowlight_ext.pipeline.recipe import Recipe
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 PathLike = str | os.PathLike[str]
+Scheduler: TypeAlias = "str | Client | None"
 
 
 @merges_recipe
@@ -37,6 +39,7 @@ def enhance_file(
     resume: bool = False,
     each: bool = False,
     progress: inventory.Progress = None,
+    scheduler: Scheduler = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
@@ -76,6 +79,9 @@ def enhance_file(
     progress : bool or function
         Show a progress bar. By default only on a terminal. A function is told the share that is
         done of each phase in its place, and may raise to stop the run.
+    scheduler : str or distributed.Client
+        A dask cluster to do the work, such as "tcp://node:8786". Its workers need this package,
+        and the files at the same paths.
     model, channel_axis, in_range, strength, denoise, stack_axis, shadows, preserve_range, dtype
         As for `enhance`.
     recipe, tile_size, device
@@ -93,9 +99,11 @@ def enhance_file(
     if each and recipe is not None:
         raise ValueError("each=True (--each) conflicts with a recipe, which is for all files")
     settings = Settings(asked, recipe, axes, checked_pattern(channel_pattern), tile_size, device)
-    _check_weights(settings)
-    batch = Batch(settings, overwrite, resume, each, progress)
-    return batch.run(_paths(source), Path(target), suffix)
+    sources, asked_for = _paths(source, scheduler), Path(target)
+    (place,) = _paths(asked_for, scheduler)
+    with entered(scheduler, settings, sources, place) as site:
+        written = Batch(site, overwrite, resume, each, progress).run(sources, place, suffix)
+    return written if place == asked_for else [asked_for / p.relative_to(place) for p in written]
 
 
 def analyze_files(
@@ -104,6 +112,7 @@ def analyze_files(
     axes: str | None = None,
     channel_pattern: str | None = None,
     progress: inventory.Progress = None,
+    scheduler: Scheduler = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
@@ -121,13 +130,15 @@ def analyze_files(
     """
     asked = _options_among(locals())
     settings = Settings(asked, None, axes, checked_pattern(channel_pattern), device=device)
-    _check_weights(settings)
-    found = inventory.take(_paths(source), settings, progress)
-    found.failures.raise_any(found.total)
-    if not found.entries:
-        raise ValueError("there are only results to analyze: pass the originals, or name the files")
-    with inventory.progress_bar(progress, len(found.entries), "Analysing") as bar:
-        return analyze_together(found, settings, bar.update)
+    sources = _paths(source, scheduler)
+    with entered(scheduler, settings, sources) as site:
+        found = inventory.take(sources, site.settings, progress, site.workers)
+        found.failures.raise_any(found.total)
+        if not found.entries:
+            advice = "pass the originals, or name the files"
+            raise ValueError(f"there are only results to analyze: {advice}")
+        with inventory.progress_bar(progress, len(found.entries), "Analysing") as bar:
+            return analyze_together(found, site.settings, site.workers, bar.update)
 
 
 def read_record(path: PathLike) -> Record:
@@ -148,17 +159,10 @@ def _options_among(arguments: Mapping[str, Any]) -> Options:
     return Options.checked(**{field.name: arguments[field.name] for field in fields(Options)})
 
 
-def _paths(source: PathLike | Sequence[PathLike]) -> list[Path]:
+def _paths(source: PathLike | Sequence[PathLike], scheduler: Scheduler = None) -> list[Path]:
+    """A cluster's workers have another working directory."""
     paths = source if isinstance(source, list | tuple) else [source]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise TypeError("source must be a path or a list of paths: use enhance for arrays")
-    return [Path(path) for path in paths]  # type: ignore[arg-type]
-
-
-def _check_weights(settings: Settings) -> None:
-    """What would fail for every file fails now."""
-    device = choose_device(settings.device)
-    if settings.recipe:
-        method_for(settings.recipe, device)
-    elif settings.options.model != "auto":
-        load_method(settings.options.model, device)
+    found = [Path(path) for path in paths]  # type: ignore[arg-type]
+    return found if scheduler is None else [path.absolute() for path in found]

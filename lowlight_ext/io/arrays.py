@@ -23,7 +23,7 @@ def save_ome_tiff(path: Path, series: Series) -> None:
             sink[block] = np.asarray(series.pixels[block])
         return record
 
-    output = Output(series, np.dtype(series.pixels.dtype), grid, record, fill, rescaled=False)
+    output = Output(series, np.dtype(series.pixels.dtype), grid, fill, rescaled=False)
     _save(path, Document("ome-tiff", [series]), output)
 
 
@@ -43,7 +43,7 @@ def fill_ome_zarr(
         raise FileExistsError(f"{path} exists. Choose a new name for the store.")
     region = tuple(slice(spans[0].start, spans[-1].stop) for spans in grid)
     part = _cropped(series, region)
-    output = Output(part, dtype, grid, {}, lambda sink: fill(Shifted(sink, region)))
+    output = Output(part, dtype, grid, lambda sink: fill(Shifted(sink, region)))
     _save(path, Document("ome-zarr", [part]), output)
     back = np.argsort(zarr_writer.stored_order(part)).tolist()
     levels = zarr_writer.stored_levels(path)

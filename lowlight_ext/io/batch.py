@@ -2,19 +2,21 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lowlight_ext.io import folders, inventory, resuming
-from lowlight_ext.io.convert import convert
-from lowlight_ext.io.document import Work
-from lowlight_ext.io.failures import some_of
+from lowlight_ext.io.convert import Done
+from lowlight_ext.io.failures import Failures, some_of
 from lowlight_ext.io.inventory import Entry, Inventory, progress_bar
+from lowlight_ext.io.jobs import Job, Report
+from lowlight_ext.io.quiet import aloud, warn
 from lowlight_ext.io.settings import Settings
 from lowlight_ext.io.shared_recipes import SharedRecipes
-from lowlight_ext.pipeline import channels
+from lowlight_ext.io.site import Site
+from lowlight_ext.pipeline import channels, loop
 from lowlight_ext.pipeline.recipe import Recipe
 
 _log = logging.getLogger(__name__)
@@ -22,29 +24,40 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Batch:
-    settings: Settings
+    site: Site
     overwrite: bool
     resume: bool
     each: bool
     progress: inventory.Progress
+
+    @property
+    def settings(self) -> Settings:
+        return self.site.settings
 
     def run(self, sources: Sequence[Path], target: Path, suffix: str | None) -> list[Path]:
         """Return the files written, or raise once all that can be done is done."""
         one_file = folders.names_a_file(target, sources)
         several = len(sources) > 1 or folders.is_folder(sources[0])
         sharing = several and not self.each and self.settings.recipe is None
-        found = inventory.take(sources, self.settings, self.progress, skip=target, sharing=sharing)
+        workers = self.site.workers
+        found = inventory.take(
+            sources, self.settings, self.progress, workers, skip=target, sharing=sharing
+        )
         wishes = [(entry.name, entry.suffix) for entry in found.entries]
         places = [target] * len(wishes) if one_file else folders.outputs_in(target, wishes, suffix)
         outputs = {entry.path: place for entry, place in zip(found.entries, places, strict=True)}
         folders.check_distinct(outputs, found.inputs)
-        self._check_free([output for output in places if output.exists()])
+        existing = [output for output in places if output.exists()]
+        self._check_free(existing)
 
-        shared = SharedRecipes(self.settings, target, resume=self.resume, overwrite=self.overwrite)
+        shared = SharedRecipes(
+            self.settings, target, workers, resume=self.resume, overwrite=self.overwrite
+        )
         if count := sum(any(entry.shareable) for entry in found.entries):
             with progress_bar(self.progress, count, "Analysing") as bar:
                 shared.find(found, bar.update)
-        done = self._convert_all(found, outputs, shared)
+        jobs = list(self._jobs(found, outputs, set(existing), shared))
+        done = self._convert_all(jobs, found.failures)
         _summarise(done, found.total - len(done) - len(found.failures.errors), shared.files)
         found.failures.raise_any(found.total)
         return list(done)
@@ -59,50 +72,51 @@ class Batch:
             raise FileExistsError(f"{existing[0]} exists: {advice}")
         # Going on would leave one folder with results that cannot be compared.
         if all(resuming.has_other_settings(output, self.settings) for output in existing):
-            raise _in_the_way(existing[0], resuming.OTHER_SETTINGS)
+            raise resuming.in_the_way(existing[0], resuming.OTHER_SETTINGS)
 
-    def _convert_all(
-        self, found: Inventory, outputs: dict[Path, Path], shared: SharedRecipes
-    ) -> dict[Path, list[Recipe]]:
-        done = {}
-        entries = [entry for entry in found.entries if entry.path not in found.failures]
-        with progress_bar(self.progress, len(entries), "") as bar:
-            for number, entry in enumerate(entries, start=1):
-                bar.set_description(entry.path.name)
-                output = outputs[entry.path]
+    def _jobs(
+        self,
+        found: Inventory,
+        outputs: dict[Path, Path],
+        existing: set[Path],
+        shared: SharedRecipes,
+    ) -> Iterator[Job]:
+        for entry in found.entries:
+            if entry.path not in found.failures:
                 with found.failures.noting(entry.path):
-                    prescribed = self._prescribed(entry, shared)
-                    work = resuming.work_of(entry, self.settings, prescribed)
-                    if not self._is_done(output, work):
-                        done[output] = convert(
-                            entry.path,
-                            output,
-                            self.settings,
-                            prescribed,
-                            work,
-                            lambda share: _advance(bar, share),
-                            overwrite=self.overwrite,
-                        )
-                _advance(bar, number - bar.n)
-        return done
+                    output, prescribed = outputs[entry.path], self._prescribed(entry, shared)
+                    resumed = self.resume and output in existing
+                    yield Job(entry, output, self.settings, prescribed, self.overwrite, resumed)
+
+    def _convert_all(self, jobs: list[Job], failures: Failures) -> dict[Path, list[Recipe]]:
+        written = {}
+        with progress_bar(self.progress, len(jobs), "") as bar:
+
+            def begin(job: Job) -> Report:
+                bar.set_description(job.entry.path.name, refresh=False)
+                return lambda share: _advance(bar, share)
+
+            for number, (job, outcome) in enumerate(self.site.run(jobs, begin), start=1):
+                with failures.noting(job.entry.path):
+                    if done := outcome():
+                        written[job.target] = done.recipes
+                        self._warn(job, done)
+                _advance(bar, max(number - bar.n, 0))
+        return {job.target: written[job.target] for job in jobs if job.target in written}
+
+    def _warn(self, job: Job, done: Done) -> None:
+        borrowed = self.settings.recipe is not None
+        with aloud():
+            for recipe in done.recipes:
+                loop.warn_of_clipping(recipe, borrowed=borrowed, about=f"{job.entry.path}: ")
+        for note in done.notes:
+            warn(note)
 
     def _prescribed(self, entry: Entry, shared: SharedRecipes) -> list[Recipe | None]:
         if recipe := self.settings.recipe:
             return [channels.for_channels(recipe, kind.channels) for kind in entry.kinds]
         pairs = zip(entry.kinds, entry.shareable, strict=True)
         return [shared.of(kind) if is_shared else None for kind, is_shared in pairs]
-
-    def _is_done(self, output: Path, work: Work) -> bool:
-        if not self.resume or not output.exists():
-            return False
-        problem = resuming.shortfall(output, self.settings, work)
-        if problem and not self.overwrite:
-            raise _in_the_way(output, problem)
-        return not problem
-
-
-def _in_the_way(output: Path, problem: str) -> FileExistsError:
-    return FileExistsError(f"{output} {problem}: pass --overwrite to replace it")
 
 
 def _advance(bar: Any, share: float) -> None:

@@ -1,12 +1,17 @@
 """From one file to another, through the same path as `enhance`."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
 
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Sink
 from lowlight_ext.io import formats
-from lowlight_ext.io.document import WORK_KEY, Output, Record, Series, Work
+from lowlight_ext.io.document import WORK_KEY, Document, Output, Record, Series, Work
 from lowlight_ext.io.settings import Settings, Settled
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import loop
@@ -15,37 +20,77 @@ from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
 
-def convert(
-    source: Path,
-    target: Path,
-    settings: Settings,
-    prescribed: Sequence[Recipe | None],
-    work: Work,
-    report: Callable[[float], None],
-    *,
-    overwrite: bool,
-) -> list[Recipe]:
-    """Write `target`, reporting each further share that is done. Return the recipes used.
+class Done(NamedTuple):
+    recipes: list[Recipe]
+    """Of each series, as they were applied."""
+    notes: list[str]
+    """Warnings, which have to reach the caller from another thread or process."""
 
-    A series for which no recipe is prescribed is analysed here. `work` goes into the record.
+
+class Conversion:
+    """Analyses each series for which no recipe is prescribed, and is then ready to write.
+
+    `work` goes into the record, and `report` is told each further share that is done.
     """
-    with formats.opened(source) as document:
+
+    def __init__(
+        self,
+        source: Path,
+        document: Document,
+        target: Path,
+        settings: Settings,
+        prescribed: Sequence[Recipe | None],
+        work: Work,
+        report: Callable[[float], None],
+    ) -> None:
+        self._document, self._target, self._work, self._report = document, target, work, report
         images = settings.settle(source, document)
         outlines = [outline(image.series, settings.options) for image in images]
         formats.check_writable(target, document, outlines)
-        recipes = _completed(images, prescribed, settings)
-        outputs = [
-            _output(source, image, recipe, settings, work, lambda done: report(done / len(images)))
-            for image, recipe in zip(images, recipes, strict=True)
+        self.done = Done([], [])
+        self.plans = [
+            Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
+            for (series, layout, _), recipe in zip(
+                images, _completed(images, prescribed, settings), strict=True
+            )
         ]
-        formats.write(target, document, outputs, overwrite=overwrite)
-    return recipes
+        self.outputs = [
+            self._output(image.series, plan) for image, plan in zip(images, self.plans, strict=True)
+        ]
+
+    def write(self, *, overwrite: bool) -> Done:
+        formats.write(self._target, self._document, self.outputs, overwrite=overwrite)
+        return self.done
+
+    def in_memory(self) -> Self:
+        """Make all pixels now, so that writing only has to encode them."""
+        self.outputs = list(map(_made, self.outputs))
+        return self
+
+    def applied(self, recipe: Recipe) -> Record:
+        """Note how the next series came out, and return its record."""
+        self.done.recipes.append(recipe)
+        return recipe.record() | {WORK_KEY: self._work}
+
+    def _output(self, series: Series, plan: Plan) -> Output:
+        def fill(sink: Sink) -> Record:
+            before = 0.0
+
+            def advance(done: float) -> None:
+                nonlocal before
+                self._report((done - before) / len(self.plans))
+                before = done
+
+            return self.applied(loop.run(plan, series.pixels, sink, report=advance))
+
+        dtype, rescaled = plan.dtype.newbyteorder("="), not plan.recipe.options.preserve_range
+        return Output(series, dtype, plan.grid, fill, rescaled, self.done.notes.append)
 
 
 def outline(series: Series, options: Options) -> Output:
     """Return enough of an output to tell whether a format can hold it."""
     dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
-    return Output(series, dtype.newbyteorder("="), [], {}, lambda _: {})
+    return Output(series, dtype.newbyteorder("="), [], lambda _: {})
 
 
 def _completed(
@@ -62,28 +107,13 @@ def _completed(
     return [recipe or own[kind] for kind, recipe in zip(kinds, prescribed, strict=True)]
 
 
-def _output(
-    source: Path,
-    image: Settled,
-    recipe: Recipe,
-    settings: Settings,
-    work: Work,
-    report: Callable[[float], None],
-) -> Output:
-    series, layout, _ = image
-    plan = Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
+def _made(output: Output) -> Output:
+    pixels = np.empty(output.series.pixels.shape, output.dtype)
+    record = output.fill(pixels)
 
     def fill(sink: Sink) -> Record:
-        before = 0.0
+        for tile in itertools.product(*output.grid):
+            sink[tile] = pixels[tile]
+        return record
 
-        def advance(done: float) -> None:
-            nonlocal before
-            report(done - before)
-            before = done
-
-        applied = loop.run(plan, series.pixels, sink, report=advance)
-        loop.warn_of_clipping(applied, borrowed=settings.recipe is not None, about=f"{source}: ")
-        return applied.record() | {WORK_KEY: work}
-
-    dtype, rescaled = plan.dtype.newbyteorder("="), not recipe.options.preserve_range
-    return Output(series, dtype, plan.grid, plan.recipe.record(), fill, rescaled)
+    return replace(output, fill=fill)

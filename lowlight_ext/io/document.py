@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
+from lowlight_ext.io.quiet import warn
 
 MOST_VALUES = 2**38
 MOST_SERIES = 100_000
@@ -160,11 +161,12 @@ class Output:
     dtype: np.dtype[Any]
     grid: Grid
     """The tiles in which `fill` writes."""
-    record: Record
     fill: Callable[[Sink], Record]
     """Writes every pixel, and returns the record with the share that was clipped."""
     rescaled: bool = True
     """Whether display ranges and value calibrations of the source no longer hold."""
+    note: Callable[[str], None] = warn
+    """Is told what the format has no room for."""
 
 
 def parse_record(text: object) -> Record | None:

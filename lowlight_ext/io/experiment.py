@@ -1,10 +1,10 @@
 """Analyses many files together, and tells which of them stand out."""
 
 import logging
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,17 @@ from numpy.typing import NDArray
 from tabulate import tabulate
 
 from lowlight_ext.image.axes import Index
-from lowlight_ext.io import formats
+from lowlight_ext.io.document import Document
 from lowlight_ext.io.failures import Failures, some_of
 from lowlight_ext.io.inventory import Entry, Inventory
+from lowlight_ext.io.quiet import warn
 from lowlight_ext.io.settings import Settings, Settled
 from lowlight_ext.io.text import printable
 from lowlight_ext.io.views import OnDemand
+from lowlight_ext.io.workers import Workers
 from lowlight_ext.methods import METHODS
-from lowlight_ext.pipeline import channels, sampling
-from lowlight_ext.pipeline.analysis import Input, make_recipe
+from lowlight_ext.pipeline import channels
+from lowlight_ext.pipeline.analysis import Analysis, Input, Sample, Sampler
 from lowlight_ext.pipeline.recipe import Recipe
 
 Members = list[tuple[Entry, list[int]]]
@@ -30,6 +32,7 @@ Members = list[tuple[Entry, list[int]]]
 _NEARLY_BLACK = 0.05  # Of the range. No curve lifts less than this far enough to be read.
 _FAR_BRIGHTER = 4  # Times the typical file, which is more than wells of one plate mostly differ.
 _CELLS_FOR_A_PEAK = 16
+_SERIES_AT_ONCE = 8  # The samples of a file with more are read one by one, and not ahead.
 _PEAK_RANK = 16  # A few hot pixels are passed over, and a few spots are not.
 _log = logging.getLogger(__name__)
 
@@ -56,7 +59,9 @@ def group_by(entries: Sequence[Entry], key: Callable[[Entry, int], Any]) -> dict
     return groups
 
 
-def analyze_together(found: Inventory, settings: Settings, advance: Callable[[], Any]) -> Recipe:
+def analyze_together(
+    found: Inventory, settings: Settings, workers: Workers, advance: Callable[[], Any]
+) -> Recipe:
     """Make one recipe for all files. If each has one channel, there is a range for each name."""
     orders = list(dict.fromkeys(kind.channels for entry in found.entries for kind in entry.kinds))
     separate = all(len(each) == 1 for each in orders)
@@ -66,7 +71,7 @@ def analyze_together(found: Inventory, settings: Settings, advance: Callable[[],
     groups = {
         name: group
         for name, each in members.items()
-        if (group := analyze_group(each, orders[0], settings, found.failures, advance))
+        if (group := analyze_group(each, orders[0], settings, found.failures, workers, advance))
     }
     found.failures.raise_any(found.total)
     if separate:
@@ -85,39 +90,78 @@ def analyze_group(
     order: tuple[str, ...],
     settings: Settings,
     failures: Failures,
+    workers: Workers,
     advance: Callable[[], Any],
 ) -> Group | None:
     """Files that fail are noted and left out. If all do, there is no group.
 
     Channels that have the names in `order` are taken in that order.
     """
-    peaks: dict[Path, NDArray[Any]] = {}
-    suspects: list[Path] = []
-
-    def inputs(count: int) -> Iterator[Input]:
-        for entry, numbers in members:
-            suspects[:] = [entry.path]
-            advance()
-            with failures.noting(entry.path), formats.opened(entry.path) as document:
-                images = settings.settle(entry.path, document)
-                own = [_in_order(images[number], order) for number in numbers]
-                # Most damage shows here, before any of the file is in the analysis.
-                peaks[entry.path] = np.fmax.reduce([_peak(image, count) for image in own])
-                yield from ((image.series.pixels, image.layout) for image in own)
-        suspects[:] = peaks
-
+    workers = workers.for_files([entry.nbytes for entry, _ in members if not entry.loaded])
     while members := [member for member in members if member[0].path not in failures]:
-        count = sum(len(numbers) for _, numbers in members)
-        peaks.clear()
-        try:
-            recipe = make_recipe(inputs(count), count, settings.options, settings.chosen_device)
-        except Exception as error:
-            for path in suspects:
-                with failures.noting(path):
-                    raise error
-        else:
-            return Group(recipe, peaks)
+        count, (first, numbers) = sum(len(numbers) for _, numbers in members), members[0]
+        with failures.noting(first.path), first.opened() as document:
+            image = _inputs(first, document, numbers[:1], order, settings)[0]
+            analysis = Analysis(image, count, settings.options, settings.chosen_device)
+        if first.path in failures:
+            continue
+        read = partial(_samples, order, settings, analysis.sampler)
+        if peaks := _add_all(analysis, members, read, failures, workers, advance):
+            try:
+                return Group(analysis.recipe(), peaks)
+            except Exception as error:
+                for path in peaks:
+                    with failures.noting(path):
+                        raise error
     return None
+
+
+def _add_all(
+    analysis: Analysis,
+    members: Members,
+    read: Callable[[Entry, list[int]], Iterator[Sample]],
+    failures: Failures,
+    workers: Workers,
+    advance: Callable[[], Any],
+) -> dict[Path, NDArray[Any]] | None:
+    """Return each file's peaks, or None if one has failed after part of it was added."""
+    few = (member for member in members if len(member[1]) <= _SERIES_AT_ONCE)
+    ready = workers.run(partial(_listed, read, *member) for member in few)
+    peaks = {}
+    for entry, numbers in members:
+        advance()
+        own = []
+        with failures.noting(entry.path):
+            for sample in (
+                next(ready)() if len(numbers) <= _SERIES_AT_ONCE else read(entry, numbers)
+            ):
+                analysis.check(sample)
+                own.append(_peak(sample))
+                analysis.add(sample)
+            peaks[entry.path] = np.fmax.reduce(own)
+        if own and entry.path in failures:
+            return None
+    return peaks
+
+
+def _inputs(
+    entry: Entry, document: Document, numbers: list[int], order: tuple[str, ...], settings: Settings
+) -> list[Input]:
+    images = settings.settle(entry.path, document)
+    own = (_in_order(images[number], order) for number in numbers)
+    return [(image.series.pixels, image.layout) for image in own]
+
+
+def _samples(
+    order: tuple[str, ...], settings: Settings, sampler: Sampler, entry: Entry, numbers: list[int]
+) -> Iterator[Sample]:
+    with entry.opened() as document:
+        for sample in map(sampler, _inputs(entry, document, numbers, order, settings)):
+            yield sample._replace(cells=list(sample.cells))
+
+
+def _listed(read: Callable[..., Iterator[Sample]], *member: Any) -> list[Sample]:
+    return list(read(*member))
 
 
 def with_names(recipe: Recipe, names: Sequence[str]) -> Recipe:
@@ -137,10 +181,9 @@ def name_outliers(group: Group) -> None:
     shares = (np.array(list(group.peaks.values())) - black) / (white - black)
     if dark := [file for file, own in zip(files, shares, strict=True) if own.max() < _NEARLY_BLACK]:
         advice = "name the channels with --channel-pattern, or pass --each to enhance"
-        warnings.warn(
+        warn(
             f"the shared range leaves {len(dark)} of {len(files)} files nearly black: "
-            f"{some_of(dark)}. If they show another channel or experiment, {advice}",
-            stacklevel=1,
+            f"{some_of(dark)}. If they show another channel or experiment, {advice}"
         )
     typical = np.maximum(np.median(np.nan_to_num(shares), axis=0), _NEARLY_BLACK)
     if bright := [
@@ -164,9 +207,9 @@ def _in_order(image: Settled, names: tuple[str, ...]) -> Settled:
     return Settled(replace(series, pixels=pixels), layout, names)
 
 
-def _peak(image: Settled, count: int) -> NDArray[Any]:
-    found = []
-    for cell in sampling.sample(image.series.pixels, image.layout, count, _CELLS_FOR_A_PEAK):
+def _peak(sample: Sample) -> NDArray[Any]:
+    found, cells = [], list(sample.cells)
+    for cell in cells[:: -(-len(cells) // _CELLS_FOR_A_PEAK)]:
         values = np.nan_to_num(
             cell.pixels.reshape(len(cell.pixels), -1), nan=-np.inf, posinf=-np.inf
         )

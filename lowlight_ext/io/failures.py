@@ -11,12 +11,16 @@ from lowlight_ext.io.text import printable
 _MOST_NAMED = 8
 
 
+class RunError(OSError):
+    """It is no fault of one file, and so ends the run."""
+
+
 @contextlib.contextmanager
 def naming(file: Path) -> Iterator[None]:
     """Turn any error into a ValueError or an OSError that names `file`."""
     try:
         yield
-    except (UnreadableError, FileExistsError, Warning):
+    except (UnreadableError, FileExistsError, RunError, Warning):
         raise
     except OSError as error:
         if str(file) in str(error):
@@ -39,6 +43,8 @@ class Failures:
         try:
             with naming(file):
                 yield
+        except RunError:
+            raise
         except (OSError, ValueError) as error:
             # Its frames would hold on to the file's pixels until the end of the run.
             for each in (error, error.__cause__):

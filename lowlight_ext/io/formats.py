@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,24 @@ def opened(path: Path) -> Iterator[Document]:
         lock = threading.Lock()
         series = [replace(s, pixels=_guarded(s, path, lock)) for s in document.series]
         yield replace(document, series=series)
+
+
+class OpenFile:
+    """Stays open for as long as something refers to it."""
+
+    def __init__(self, path: Path) -> None:
+        resources = contextlib.ExitStack()
+        weakref.finalize(self, resources.close)
+        self.document = resources.enter_context(opened(path))
+
+
+def loaded(document: Document) -> Document:
+    """Return it with all pixels in memory, so that its file can be closed."""
+    series = [
+        replace(s, pixels=s.pixels[tuple(slice(0, size) for size in s.pixels.shape)], chunks=None)
+        for s in document.series
+    ]
+    return replace(document, series=series)
 
 
 def check_writable(target: Path, document: Document, outputs: list[Output]) -> None:

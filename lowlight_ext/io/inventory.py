@@ -1,10 +1,13 @@
 """Finds out what the inputs of a run are, before any is worked on."""
 
 import contextlib
-import functools
-import warnings
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +18,16 @@ from lowlight_ext.io.convert import outline
 from lowlight_ext.io.document import Document
 from lowlight_ext.io.failures import Failures, some_of
 from lowlight_ext.io.folders import Listing, is_folder
+from lowlight_ext.io.quiet import warn
 from lowlight_ext.io.registry import WRITABLE, format_for, format_of
 from lowlight_ext.io.settings import Settings, Settled
+from lowlight_ext.io.workers import IN_TURN, Task, Workers
 from lowlight_ext.methods import load_method
 from lowlight_ext.pipeline.analysis import choose_model
+
+_SMALL_BYTES, _KEPT_BYTES = 2**20, 2**28  # Of a file that stays in memory, and of all together.
+_METADATA_BYTES = 2**14  # About what describing one takes.
+_SIZES_ASKED = 32
 
 
 class Kind(NamedTuple):
@@ -30,7 +39,7 @@ class Kind(NamedTuple):
     channels: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     path: Path
     name: Path
@@ -43,10 +52,19 @@ class Entry:
     """Of each series."""
     shareable: tuple[bool, ...]
     """Whether each is a micrograph, if that was asked."""
+    nbytes: int
+    """Of its pixels or of its result's, whichever is more."""
+    digest: str | None = None
+    """Of its files, once they have been read for that."""
+    loaded: Document | None = None
+    """A small file stays in memory, as opening it again would take as long as enhancing it."""
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return fingerprints.of_files(self.files)
+    def fingerprint(self, workers: Workers = IN_TURN) -> str:
+        self.digest = self.digest or fingerprints.of_files(self.files, workers)
+        return self.digest
+
+    def opened(self) -> AbstractContextManager[Document]:
+        return contextlib.nullcontext(self.loaded) if self.loaded else formats.opened(self.path)
 
 
 @dataclass
@@ -93,6 +111,7 @@ def take(
     sources: Sequence[Path],
     settings: Settings,
     progress: Progress,
+    workers: Workers,
     *,
     skip: Path | None = None,
     sharing: bool = False,
@@ -100,25 +119,59 @@ def take(
     """Open each input. In folders, earlier results and unknown formats are passed over."""
     inventory = Inventory()
     found = _listed(sources, skip, inventory.failures)
-    seen: set[Path] = set()
-    results = []
-    with progress_bar(progress, len(found), "Opening") as bar:
+    seen: set[Path] = set()  # The members of sets.
+    asked: deque[Path] = deque()
+    results, room = [], 0 if workers.is_remote else _KEPT_BYTES
+
+    def tasks() -> Iterator[Task[_Examined]]:
         for path, (name, is_named) in found.items():
             bar.update()
-            if path.resolve() in seen:
+            if not seen or path.resolve() not in seen:
+                asked.append(path)
+                yield partial(_examined, path, name, is_named, settings, sharing, keep=room > 0)
+
+    sizes = [path.stat().st_size for path in itertools.islice(found, _SIZES_ASKED)]
+    with progress_bar(progress, len(found), "Opening") as bar:
+        for examined in workers.for_files(sizes).run(tasks()):
+            path = asked.popleft()
+            if seen and path.resolve() in seen:
                 continue
-            with inventory.failures.noting(path), formats.opened(path) as document:
-                if document.series[0].record is not None and not is_named:
+            with inventory.failures.noting(path):
+                entry, members, left_out = examined()
+                seen |= {member.resolve() for member in members}
+                for part in left_out:
+                    warn(f"left out of {path}: {part}")
+                if isinstance(entry, Exception):
+                    raise entry
+                if entry is None:
                     results.append(path)
                     continue
-                seen |= {member.resolve() for member in document.members}
-                for part in document.left_out:
-                    warnings.warn(f"left out of {path}: {part}", stacklevel=1)
-                inventory.entries.append(_entry(path, name, document, settings, sharing))
+                inventory.entries.append(entry)
+                room -= entry.nbytes + _METADATA_BYTES if entry.loaded else 0
     if results:
-        message = f"passed over what lowlight-ext has enhanced already: {some_of(results)}"
-        warnings.warn(message, stacklevel=1)
+        warn(f"passed over what lowlight-ext has enhanced already: {some_of(results)}")
     return inventory
+
+
+class _Examined(NamedTuple):
+    entry: Entry | Exception | None
+    """None for an earlier result. A set that is refused still tells its members."""
+    members: tuple[Path, ...] = ()
+    left_out: tuple[str, ...] = ()
+
+
+def _examined(
+    path: Path, name: Path, is_named: bool, settings: Settings, sharing: bool, *, keep: bool
+) -> _Examined:
+    with formats.opened(path) as document:
+        if document.series[0].record is not None and not is_named:
+            return _Examined(None)
+        entry: Entry | Exception
+        try:
+            entry = _entry(path, name, document, settings, sharing, keep)
+        except (OSError, ValueError) as error:
+            entry = error
+        return _Examined(entry, document.members, document.left_out)
 
 
 def _listed(
@@ -138,11 +191,22 @@ def _listed(
         unknown += listing.unknown
     for suffix in sorted({path.suffix.lower() for path in unknown}):
         alike = [path for path in unknown if path.suffix.lower() == suffix]
-        warnings.warn(f"passed over a format that cannot be read: {some_of(alike)}", stacklevel=1)
+        warn(f"passed over a format that cannot be read: {some_of(alike)}")
     return found
 
 
-def _entry(path: Path, name: Path, document: Document, settings: Settings, sharing: bool) -> Entry:
+def _entry(
+    path: Path, name: Path, document: Document, settings: Settings, sharing: bool, keep: bool
+) -> Entry:
+    files, digest = document.members or (path,), None
+    nbytes = sum(
+        math.prod(s.pixels.shape)
+        * max(s.pixels.dtype.itemsize, outline(s, settings.options).dtype.itemsize)
+        for s in document.series
+    )
+    if keep := keep and nbytes <= _SMALL_BYTES:
+        # In this order, a file that changes meanwhile is never taken for finished.
+        digest, document = fingerprints.of_files(files), formats.loaded(document)
     images = settings.settle(path, document)
     planes: dict[object, tuple[int, int]] = {}
     kinds = []
@@ -153,8 +217,12 @@ def _entry(path: Path, name: Path, document: Document, settings: Settings, shari
         kinds.append(Kind(dtype, plane, layout.colour, channels))
     firsts = {kind: images[kinds.index(kind)] for kind in set(kinds)}
     shared = {kind: sharing and _is_micrograph(image, settings) for kind, image in firsts.items()}
-    suffix, files = _suffix(path, document, images, settings), document.members or (path,)
-    return Entry(path, name, suffix, files, tuple(kinds), tuple(shared[kind] for kind in kinds))
+    suffix, shareable = (
+        _suffix(path, document, images, settings),
+        tuple(map(shared.__getitem__, kinds)),
+    )
+    loaded = document if keep else None
+    return Entry(path, name, suffix, files, tuple(kinds), shareable, nbytes, digest, loaded)
 
 
 def _is_micrograph(image: Settled, settings: Settings) -> bool:

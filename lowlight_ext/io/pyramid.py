@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.image.axes import Index, pieces, shape_of
 from lowlight_ext.image.ranges import cast
 
 _COARSEST_SIDE = 1024
@@ -24,20 +25,29 @@ def halvings(height: int, width: int) -> tuple[tuple[int, int], ...]:
 def rebuild(levels: Sequence[Any], chunks: Sequence[int]) -> None:
     """Fill each array from the one before it, in pieces of shape `chunks`."""
     for fine, coarse in itertools.pairwise(levels):
-        edges = list(map(_edges, fine.shape, coarse.shape))
-        # The further a level shrinks, the smaller the pieces, to bound what each is made from.
-        steps = [
-            max(min(step, 4 * step * small // large), 1)
-            for step, small, large in zip(chunks, coarse.shape, fine.shape, strict=True)
-        ]
-        starts = (range(0, size, step) for size, step in zip(coarse.shape, steps, strict=True))
-        for corner in itertools.product(*starts):
-            bins = [e[i : i + n + 1] for e, i, n in zip(edges, corner, steps, strict=True)]
-            means = fine[tuple(slice(int(own[0]), int(own[-1])) for own in bins)]
-            for axis, own in enumerate(bins):
-                means = _average(means, axis, own - own[0])
-            place = tuple(slice(i, i + n) for i, n in zip(corner, means.shape, strict=True))
-            coarse[place] = cast(means, coarse.dtype)
+        for place in pieces(coarse.shape, chunks):
+            coarse[place] = shrunk(fine, coarse.shape, place)
+
+
+def shrunk(fine: Any, shape: tuple[int, ...], place: Index) -> NDArray[Any]:
+    """Return a part of the next level, which has `shape`."""
+    edges = [
+        _edges(large, small)[span.start : span.stop + 1]
+        for large, small, span in zip(fine.shape, shape, place, strict=True)
+    ]
+    result = np.empty(shape_of(place), fine.dtype)
+    # The further a level shrinks, the smaller the pieces, to bound what each is made from.
+    steps = [
+        max(4 * side * small // large, 1)
+        for side, small, large in zip(result.shape, shape, fine.shape, strict=True)
+    ]
+    for piece in pieces(result.shape, steps):
+        bins = [own[span.start : span.stop + 1] for own, span in zip(edges, piece, strict=True)]
+        means = fine[tuple(slice(int(own[0]), int(own[-1])) for own in bins)]
+        for axis, own in enumerate(bins):
+            means = _average(means, axis, own - own[0])
+        result[piece] = cast(means, result.dtype)
+    return result
 
 
 def _edges(fine: int, coarse: int) -> NDArray[np.int64]:

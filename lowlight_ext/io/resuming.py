@@ -20,7 +20,7 @@ def work_of(entry: Entry, settings: Settings, prescribed: Sequence[Recipe | None
     numbers = [r and (r.ranges, r.noise, list(map(asdict, r.curves))) for r in prescribed]
     return {
         "settings": settings.fingerprint(),
-        "input": entry.fingerprint,
+        "input": entry.fingerprint(),
         "ranges": fingerprints.of_values(numbers),
     }
 
@@ -49,6 +49,15 @@ def shortfall(output: Path, settings: Settings, work: Work) -> str | None:
     except ValueError as error:
         return f"is damaged ({error.__cause__ or error})"
     return None
+
+
+def recipes_in(output: Path) -> list[Recipe]:
+    with formats.opened(output) as document:
+        return [Recipe.from_record(series.record or {}) for series in document.series]
+
+
+def in_the_way(output: Path, problem: str) -> FileExistsError:
+    return FileExistsError(f"{output} {problem}: pass --overwrite to replace it")
 
 
 def _made_with(document: Document, settings: Settings) -> bool:

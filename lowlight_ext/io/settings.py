@@ -14,6 +14,7 @@ from lowlight_ext.io.channels import channel_of
 from lowlight_ext.io.document import Document, Series
 from lowlight_ext.methods import load_method
 from lowlight_ext.options import Options, TileSize
+from lowlight_ext.pipeline.fit import method_for
 from lowlight_ext.pipeline.recipe import Recipe
 
 
@@ -40,6 +41,14 @@ class Settings:
     @property
     def chosen_device(self) -> torch.device:
         return choose_device(self.device)
+
+    def check_weights(self) -> None:
+        """What would fail for every file fails now."""
+        device = self.chosen_device
+        if self.recipe:
+            method_for(self.recipe, device)
+        elif self.options.model != "auto":
+            load_method(self.options.model, device)
 
     def settle(self, path: Path, document: Document) -> list[Settled]:
         # ImageJ's labels are captions of planes, which mostly differ from file to file.

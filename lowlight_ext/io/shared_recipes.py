@@ -15,6 +15,7 @@ from lowlight_ext.io.experiment import Members
 from lowlight_ext.io.failures import Failures
 from lowlight_ext.io.inventory import Inventory, Kind
 from lowlight_ext.io.settings import Settings
+from lowlight_ext.io.workers import Workers
 from lowlight_ext.pipeline import channels
 from lowlight_ext.pipeline.recipe import Recipe
 
@@ -32,7 +33,10 @@ class _Saved(NamedTuple):
 class SharedRecipes:
     """Separate channels of one plate go into one file, so that it serves as --recipe."""
 
-    def __init__(self, settings: Settings, folder: Path, *, resume: bool, overwrite: bool) -> None:
+    def __init__(
+        self, settings: Settings, folder: Path, workers: Workers, *, resume: bool, overwrite: bool
+    ) -> None:
+        self._workers = workers
         self._settings, self._resume, self._overwrite = settings, resume, overwrite
         self._recipes: dict[Kind, Recipe] = {}
         self._saved = _saved_in(folder)
@@ -68,9 +72,12 @@ class SharedRecipes:
             {entry.path: entry for entry, _ in itertools.chain(*groups.values())},
             set(),
         )
-        for entry in entries.values():
+        workers = self._workers.for_files([e.nbytes for e in entries.values() if not e.digest])
+        digests = workers.run(entry.fingerprint for entry in entries.values())
+        for entry, digest in zip(entries.values(), digests, strict=True):
             with failures.noting(entry.path):
-                inputs.add(entry.fingerprint)
+                entry.digest = digest()
+                inputs.add(entry.digest)
         # Another plate's recipe stays, as its results may be there and be resumed.
         related = [saved for saved in self._saved[_digest(plate)] if saved.inputs & inputs]
         reused = next(filter(self._is_reusable, related), None)
@@ -81,7 +88,7 @@ class SharedRecipes:
         for kind in missing:
             members = groups[kind]
             if group := experiment.analyze_group(
-                members, kind.channels, self._settings, failures, advance
+                members, kind.channels, self._settings, failures, self._workers, advance
             ):
                 experiment.name_outliers(group)
                 parts[kind.channels] = group.recipe

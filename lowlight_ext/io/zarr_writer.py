@@ -3,8 +3,10 @@
 import math
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,24 @@ _WHITE = (255, 255, 255)
 _TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
 
 
+@dataclass(frozen=True)
+class Pyramid:
+    """The arrays of one image, which are yet to be filled."""
+
+    output: Output
+    group: zarr.Group
+    levels: list[Any]
+    """Finest first."""
+    order: list[int]
+    """Of the output's axes, in them."""
+    describe: Callable[[Record], None]
+    """Stores the metadata that depends on the record."""
+
+    @property
+    def tile(self) -> tuple[int, ...]:
+        return _tile(self.output, self.order)
+
+
 def check(target: Path, document: Document, outputs: list[Output]) -> None:
     if target.exists() and not is_image(target):
         raise FileExistsError(f"{target} exists and is not an image: choose another output")
@@ -51,14 +71,23 @@ def check(target: Path, document: Document, outputs: list[Output]) -> None:
 
 
 def write(path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
-    if _mirrors(document, outputs):
-        _write_copy(path, document.native, outputs)
-        return
-    root = zarr.create_group(LocalStore(path), zarr_format=3)
-    if len(outputs) > 1:
-        root.attrs["ome"] = {"version": "0.5", "bioformats2raw.layout": 3}
-    for index, output in enumerate(outputs):
-        _write_new(path, root.create_group(str(index)) if len(outputs) > 1 else root, output)
+    write_with(path, document, outputs, lambda images: [_fill(path, image) for image in images])
+
+
+def write_with(
+    path: Path,
+    document: Document,
+    outputs: list[Output],
+    fill: Callable[[list[Pyramid]], list[Record]],
+) -> None:
+    """`fill` makes the pixels of every level of every image, and returns the images' records."""
+    mirrors = _mirrors(document, outputs)
+    images = _copied(path, document.native, outputs) if mirrors else _created(path, outputs)
+    for image, record in zip(images, fill(images), strict=True):
+        image.group.attrs[RECORD_KEY] = record
+        image.describe(record)
+    if mirrors:
+        _finish_copy(path, document.native, outputs)
 
 
 def stored_order(series: Series) -> list[int]:
@@ -79,9 +108,10 @@ def _mirrors(document: Document, outputs: list[Output]) -> bool:
     return [place.axes for place in document.native.places] == [o.series.axes for o in outputs]
 
 
-def _write_copy(path: Path, source: Native, outputs: list[Output]) -> None:
+def _copied(path: Path, source: Native, outputs: list[Output]) -> list[Pyramid]:
     _copy_all_but_pixels(source, path)
     store, original = LocalStore(path), LocalStore(source.path, read_only=True)
+    images = []
     for place, output in zip(source.places, outputs, strict=True):
         group = zarr.open_group(store, path=place.group, mode="r+", use_consolidated=False)
         order = list(range(len(place.axes)))
@@ -89,12 +119,20 @@ def _write_copy(path: Path, source: Native, outputs: list[Output]) -> None:
             _level_like(group, zarr.open_array(original, path=level, mode="r"), output, order)
             for level in place.levels
         ]
-        record = _fill(path, group, levels, output, order)
+        images.append(Pyramid(output, group, levels, order, partial(_set_windows, group, output)))
+    return images
+
+
+def _set_windows(group: zarr.Group, output: Output, record: Record) -> None:
+    if output.rescaled:
         attributes = ome(group)
-        if output.rescaled:
-            for number, channel in enumerate(attributes.get("omero", {}).get("channels", ())):
-                channel["window"] = _window(output, record, number)
-            group.attrs.update({"ome": attributes} if "ome" in group.attrs else attributes)
+        for number, channel in enumerate(attributes.get("omero", {}).get("channels", ())):
+            channel["window"] = _window(output, record, number)
+        group.attrs.update({"ome": attributes} if "ome" in group.attrs else attributes)
+
+
+def _finish_copy(path: Path, source: Native, outputs: list[Output]) -> None:
+    store, original = LocalStore(path), LocalStore(source.path, read_only=True)
     if (xml := path / "OME" / "METADATA.ome.xml").is_file():
         xml.write_bytes(ome_writer.with_dtypes(xml.read_bytes(), [each.dtype for each in outputs]))
     root = zarr.open_group(store, mode="r+", use_consolidated=False)
@@ -119,7 +157,15 @@ def _copy_all_but_pixels(source: Native, path: Path) -> None:
             shutil.copyfile(Path(folder, name), copy / name)
 
 
-def _write_new(path: Path, group: zarr.Group, output: Output) -> None:
+def _created(path: Path, outputs: list[Output]) -> list[Pyramid]:
+    root = zarr.create_group(LocalStore(path), zarr_format=3)
+    if len(outputs) == 1:
+        return [_new_image(root, outputs[0])]
+    root.attrs["ome"] = {"version": "0.5", "bioformats2raw.layout": 3}
+    return [_new_image(root.create_group(str(n)), output) for n, output in enumerate(outputs)]
+
+
+def _new_image(group: zarr.Group, output: Output) -> Pyramid:
     series = _named_axes(output.series)
     order = stored_order(series)
     letters = [series.axes[axis] for axis in order]
@@ -143,11 +189,13 @@ def _write_new(path: Path, group: zarr.Group, output: Output) -> None:
         datasets.append({"path": str(number), "coordinateTransformations": transforms})
         name, chunks = f"{group.path}/{number}".lstrip("/"), _tile(output, order)
         levels.append(_level(group, name, (*shape[:-2], *plane), output.dtype, chunks, names))
-    record = _fill(path, group, levels, output, order)
-
     multiscale: dict[str, Any] = {"name": series.name or "", "axes": axes, "datasets": datasets}
-    omero = {"channels": _channels(output, record)}
-    group.attrs["ome"] = {"version": "0.5", "multiscales": [multiscale], "omero": omero}
+
+    def describe(record: Record) -> None:
+        omero = {"channels": _channels(output, record)}
+        group.attrs["ome"] = {"version": "0.5", "multiscales": [multiscale], "omero": omero}
+
+    return Pyramid(output, group, levels, order, describe)
 
 
 def _channels(output: Output, record: Record) -> list[dict[str, Any]]:
@@ -232,10 +280,9 @@ def _level(
     )
 
 
-def _fill(
-    path: Path, group: zarr.Group, levels: list[Any], output: Output, order: list[int]
-) -> Record:
-    """Make the pixels of all levels, finest first, and store their record."""
+def _fill(path: Path, image: Pyramid) -> Record:
+    """Make the pixels of all levels, finest first."""
+    levels = image.levels
     with ExitStack() as stack:
         # Each tile that went straight into a shard would have all of it written again.
         drafts = [
@@ -244,8 +291,8 @@ def _fill(
             else level
             for level in levels
         ]
-        record = group.attrs[RECORD_KEY] = output.fill(Reordered(drafts[0], order))
-        pyramid.rebuild(drafts, _tile(output, order))
+        record = image.output.fill(Reordered(drafts[0], image.order))
+        pyramid.rebuild(drafts, image.tile)
         for level, draft in zip(levels, drafts, strict=True):
             for shard in pieces(level.shape, level.shards) if level.shards else ():
                 level[shard] = draft[shard]

@@ -1,13 +1,16 @@
 """Decides, once, everything that depends on a whole image or on several."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lowlight_ext.engine import running
 from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
+from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, dtype_white, widened
 from lowlight_ext.methods import automatic, load_method
 from lowlight_ext.methods.messages import Experiment
@@ -17,7 +20,7 @@ from lowlight_ext.pipeline import sampling
 from lowlight_ext.pipeline.layouts import Input, neighbours_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
 
-__all__ = ["Input", "choose_model", "make_recipe"]
+__all__ = ["Analysis", "Input", "Sample", "Sampler", "choose_model", "make_recipe"]
 
 
 def choose_model(image: Source, layout: Layout) -> str:
@@ -30,34 +33,73 @@ def make_recipe(
 ) -> Recipe:
     """Make one recipe for `count` images. Each is finished with before the next is asked for."""
     analysis = None
-    for image, known in images:
-        check_image(image)
-        named = options.model != "auto"
-        layout = known or find_layout(image, options.channel_axis, model_named=named)
-        analysis = analysis or _Analysis(image, layout, known is not None, count, options, device)
-        analysis.add(image, layout)
+    for image in images:
+        analysis = analysis or Analysis(image, count, options, device)
+        analysis.add(analysis.sampler(image))
     if analysis is None:
         raise ValueError("image is an empty list: pass at least one image")
-    with running(device):
-        return analysis.recipe()
+    return analysis.recipe()
 
 
-class _Analysis:
-    def __init__(
-        self,
-        first: Source,
-        layout: Layout,
-        known: bool,
-        count: int,
-        options: Options,
-        device: torch.device,
-    ) -> None:
+class Sample(NamedTuple):
+    """All that an analysis takes from one image."""
+
+    layout: Layout
+    """As the image has it, before the method has a say."""
+    dtype: np.dtype[Any]
+    cells: Iterable[Cell]
+    extremes: NDArray[np.float64] | None
+    """The lowest and highest value of each channel, if the range is to be the image's."""
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Reads samples for an analysis, also on another thread or in another process."""
+
+    model: str
+    device: torch.device
+    options: Options
+    count: int
+    rgba: bool
+
+    def __call__(self, image: Input) -> Sample:
+        pixels, given = image[0], _layout_of(image, self.options)
+        method = load_method(self.model, self.device)
+        layout = settled(given, method, None, rgba=self.rgba)
+        cells = sampling.sample(pixels, layout, self.count, method.most_cells, method.most_pixels)
+        extremes = _extremes(pixels, layout) if self.options.in_range == "image" else None
+        return Sample(given, pixels.dtype, cells, extremes)
+
+
+def _layout_of(image: Input, options: Options) -> Layout:
+    pixels, known = image
+    check_image(pixels)
+    return known or find_layout(pixels, options.channel_axis, model_named=options.model != "auto")
+
+
+def _extremes(image: Source, layout: Layout) -> NDArray[np.float64]:
+    extremes = np.array([[np.inf, -np.inf]] * layout.channels)
+    for batch in sampling.everything(image, layout):
+        for channel, (lowest, highest) in enumerate(extremes):
+            values = batch[:, channel]
+            values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+            if values.size:
+                extremes[channel] = min(lowest, values.min()), max(highest, values.max())
+    return extremes
+
+
+class Analysis:
+    """Takes a sample of each of `count` images, the first of which settles what they are."""
+
+    def __init__(self, image: Input, count: int, options: Options, device: torch.device) -> None:
+        first, known, layout = image[0], image[1] is not None, _layout_of(image, options)
         chosen = options.model == "auto"
         # With "auto", a colour image must not be analysed together with three stains.
         self.colour_needed = layout.colour if chosen else None
         name = choose_model(first, layout) if chosen else options.model
         self.method = load_method(name, device)
         self.rgba = first.dtype == np.uint8 and (chosen or options.channel_axis == "auto")
+        self.sampler = Sampler(name, device, options, count, self.rgba)
         self.layout = settled(layout, self.method, options.stack_axis, rgba=self.rgba)
         # Counted from the end, axes also fit a stack of such images.
         channel, stack = options.channel_axis, options.stack_axis
@@ -82,8 +124,9 @@ class _Analysis:
         self.extremes = np.array([[np.inf, -np.inf]] * channels)
         self.neighbours = (0, "")
 
-    def add(self, image: Source, layout: Layout) -> None:
-        options, dtype = self.experiment.options, self.experiment.dtype
+    def check(self, sample: Sample) -> Layout:
+        """Refuse an image that is unlike the first, and return its settled layout."""
+        options, dtype, layout = self.experiment.options, self.experiment.dtype, sample.layout
         alike = self.colour_needed in (None, layout.colour)
         layout = settled(layout, self.method, options.stack_axis, rgba=self.rgba)
         if layout.channels != self.layout.channels or not alike:
@@ -92,24 +135,31 @@ class _Analysis:
                 f"and {layout.shape} differ in theirs: pass each kind on its own"
             )
         nominal = options.in_range == "auto" and self.method.white_from_dtype
-        if (nominal or options.in_range == "dtype") and dtype_white(image.dtype) != dtype_white(
+        if (nominal or options.in_range == "dtype") and dtype_white(sample.dtype) != dtype_white(
             dtype
         ):
             raise ValueError(
-                f"one recipe cannot span {dtype} and {image.dtype} images, whose whites "
+                f"one recipe cannot span {dtype} and {sample.dtype} images, whose whites "
                 "differ: convert them to one dtype, or pass in_range"
             )
-        self.neighbours = max(self.neighbours, neighbours_used(layout, self.method, options))
-        most = self.method.most_cells, self.method.most_pixels
-        for cell in sampling.sample(image, layout, self.experiment.count, *most):
+        return layout
+
+    def add(self, sample: Sample) -> None:
+        used = neighbours_used(self.check(sample), self.method, self.experiment.options)
+        self.neighbours = max(self.neighbours, used)
+        for cell in sample.cells:
             # Not round the reading, for which dask's threads may need the device.
-            with running(self.method.device):
+            with running(self.sampler.device):
                 self.analyser.add(cell)
-        if options.in_range == "image":
-            self._add_extremes(image, layout)
+        if sample.extremes is not None:
+            for channels in self.experiment.groups:
+                both = np.concatenate([self.extremes[channels], sample.extremes[channels]])
+                self.extremes[channels] = both[:, 0].min(), both[:, 1].max()
 
     def recipe(self) -> Recipe:
-        options, findings = self.experiment.options, self.analyser.findings(self._asked_ranges())
+        with running(self.sampler.device):
+            findings = self.analyser.findings(self._asked_ranges())
+        options = self.experiment.options
         return Recipe(
             options,
             self.method.name,
@@ -124,14 +174,6 @@ class _Analysis:
             neighbours=self.neighbours[0],
             neighbours_along=self.neighbours[1],
         )
-
-    def _add_extremes(self, image: Source, layout: Layout) -> None:
-        for batch in sampling.everything(image, layout):
-            for channels in self.experiment.groups:
-                values, (lowest, highest) = batch[:, channels], self.extremes[channels.start]
-                values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-                if values.size:
-                    self.extremes[channels] = min(lowest, values.min()), max(highest, values.max())
 
     def _asked_ranges(self) -> Sequence[Range] | None:
         asked, channels = self.experiment.options.in_range, self.layout.channels

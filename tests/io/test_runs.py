@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from PIL import Image
 from scenes import NEUTRAL, dark_photo, micrograph
 
 from lowlight_ext import analyze, enhance_file, read_record
+from lowlight_ext.io import formats, inventory, overlap, workers
 from lowlight_ext.pipeline import loop
 
 TUNED = Path(__file__).parents[1] / "stored/0.1.0/tuned.safetensors"
@@ -121,6 +124,72 @@ def test_an_output_that_appears_during_the_run_is_not_replaced(source, tmp_path,
     with pytest.raises(FileExistsError, match=r"b\.png exists"):
         enhance_file(source, tmp_path / "out")
     assert (tmp_path / "out/b.png").read_text() == "theirs"
+
+
+def test_files_are_decoded_and_encoded_while_another_is_enhanced(tmp_path, monkeypatch):
+    (source := tmp_path / "in").mkdir()
+    for seed, name in enumerate("abc"):
+        tifffile.imwrite(source / f"{name}.tif", micrograph((24, 32), seed=seed))
+    expected = [path.read_bytes() for path in enhance_file(source, tmp_path / "plain", each=True)]
+    loaded, runs, enhancing = threading.Semaphore(0), [], threading.Event()
+
+    def load(document, original=formats.loaded):
+        loaded.release()
+        return original(document)
+
+    def run(*arguments, original=loop.run, **options):
+        runs.append(threading.current_thread())
+        if len(runs) == 1:
+            assert all(loaded.acquire(timeout=60) for _ in range(2))
+        else:
+            enhancing.set()
+        return original(*arguments, **options)
+
+    def write(*arguments, original=formats.write, **options):
+        assert enhancing.wait(60)  # The first waits for the second file's turn.
+        original(*arguments, **options)
+
+    monkeypatch.setattr(inventory, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(workers, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr(formats, "loaded", load)
+    monkeypatch.setattr(loop, "run", run)
+    monkeypatch.setattr(formats, "write", write)
+    written = enhance_file(source, tmp_path / "out", each=True)
+    assert [path.read_bytes() for path in written] == expected
+    assert runs == [threading.current_thread()] * 3
+
+
+def test_threads_change_nothing_about_failures_warnings_and_resuming(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(inventory, "_KEPT_BYTES", 0)
+    monkeypatch.setattr(workers, "_SMALLEST_BYTES", 0)
+    monkeypatch.setattr(overlap, "_LARGEST_BYTES", 24 * 32 * 3)
+    Image.fromarray(dark_photo(48, 32)).save(source / "c-streamed.png")
+    (source / "a-cut.png").write_bytes((source / "a.png").read_bytes()[:300])
+    options = {"model": "photo", "in_range": (0, 2), "resume": True}
+    with pytest.raises(ValueError, match=r"1 of 4 .*\n.*a-cut"), pytest.warns(UserWarning) as notes:  # noqa: PT030
+        enhance_file(source, tmp_path / "out", **options)
+    assert [" clips " in str(note.message) for note in notes] == [True] * 3
+    (source / "a-cut.png").unlink()
+    (tmp_path / "out/b.png").unlink()
+    with pytest.warns(UserWarning, match=r"b\.png: the recipe clips"):
+        assert names(enhance_file(source, tmp_path / "out", **options)) == ["b.png"]
+
+
+def test_small_files_are_opened_once_and_the_output_is_not_listed_for_each(tmp_path, monkeypatch):
+    (source := tmp_path / "in").mkdir()
+    for seed in range(6):
+        tifffile.imwrite(source / f"{seed}.tif", micrograph((24, 32), seed=seed))
+    (tmp_path / "out").mkdir()
+    calls = Counter()
+    for owner, name in ((formats, "opened"), (os, "scandir"), (os, "listdir")):
+
+        def counted(path, original=getattr(owner, name)):  # noqa: B008
+            calls[str(path)] += 1
+            return original(path)
+
+        monkeypatch.setattr(owner, name, counted)
+    assert len(enhance_file(source, tmp_path / "out")) == 6
+    assert [calls[str(path)] for path in (source / "3.tif", tmp_path / "out")] == [1, 1]
 
 
 def test_overwrite_spares_a_group_that_is_more_than_an_image(source, tmp_path):

@@ -1,5 +1,7 @@
 """Reading follows the storage: chunks are decoded about once, and nothing is loaded whole."""
 
+from collections import Counter
+
 import dask.array as da
 import h5py
 import numpy as np
@@ -82,18 +84,21 @@ def test_deep_chunks_of_planes_too_large_to_keep_are_followed_down(monkeypatch):
 
 @pytest.mark.parametrize("layout", [{"rowsperstrip": 96}, {"rowsperstrip": 1}, {"tile": (32, 32)}])
 def test_a_large_tiff_is_decoded_once_for_its_analysis(tmp_path, monkeypatch, layout):
-    plane, read = micrograph(), []
+    plane, decoded = micrograph(), Counter()
 
-    def read_counted(handle, size=-1, original=tifffile.FileHandle.read):
-        read.append(len(content := original(handle, size)))
-        return content
+    def decoder(page, original=tifffile.TiffPage.decode.func):
+        def decode(content, number, **options):
+            decoded[number] += 1
+            return original(page)(content, number, **options)
+
+        return decode
 
     tifffile.imwrite(tmp_path / "a.tif", plane, compression="zlib", **layout)
     monkeypatch.setattr(tiff_pixels, "_SMALL_BYTES", 100)
     monkeypatch.setattr(sampling, "_CELL_SIDE", 32)
-    monkeypatch.setattr(tifffile.FileHandle, "read", read_counted)
+    monkeypatch.setattr(tifffile.TiffPage, "decode", property(decoder))
     assert analyze_files(tmp_path / "a.tif").ranges == analyze(plane).ranges
-    assert 0.8 < sum(read) / (tmp_path / "a.tif").stat().st_size < 1.5
+    assert set(decoded.values()) == {1}
 
 
 def test_stored_arrays_are_not_loaded_whole(tmp_path, monkeypatch):

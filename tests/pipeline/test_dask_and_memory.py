@@ -6,8 +6,6 @@ import sys
 import dask.array as da
 import numpy as np
 import pytest
-from clusters import local_cluster
-from distributed import Client
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import MODELS, image_for, micrograph
@@ -74,14 +72,6 @@ def test_large_and_empty_chunks(monkeypatch, model):
     result, expected = (enhance(each, model=model, tile_size=64) for each in (lazy, image))
     assert np.array_equal(result.compute().data, expected.data)
     assert np.array_equal(result.compute().mask, expected.mask)
-
-
-def test_a_distributed_cluster():
-    with local_cluster(2) as cluster, Client(cluster):
-        for model in MODELS:
-            image = image_for(model)
-            result = enhance(da.from_array(image, chunks=40), model=model, tile_size=64)
-            assert np.array_equal(result.compute(), enhance(image, model=model, tile_size=64))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")

@@ -2,7 +2,6 @@
 
 import json
 import struct
-import warnings
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -72,7 +71,7 @@ def write(path: Path, target: Path, document: Document, outputs: list[Output]) -
     if all(0 < density < 2**16 for density in dpi):
         options["dpi"] = tuple(dpi)
     if name == "JPEG":
-        options = _for_jpeg(options, series, record, kept, target)
+        options = _for_jpeg(options, output, series, record, kept, target)
     elif name == "WebP":
         options |= {"lossless": True, "exact": True}
     _image(pixels, palette, indexed=name == "BMP").save(path, name, **options)
@@ -96,7 +95,12 @@ def _image(pixels: NDArray[Any], palette: NDArray[Any] | None, *, indexed: bool)
 
 
 def _for_jpeg(
-    options: dict[str, Any], series: Series, record: str, captions: list[bytes], target: Path
+    options: dict[str, Any],
+    output: Output,
+    series: Series,
+    record: str,
+    captions: list[bytes],
+    target: Path,
 ) -> dict[str, Any]:
     """Exif and XMP each have to fit into one segment."""
     options = options | {"quality": 95, "subsampling": 0}
@@ -107,7 +111,7 @@ def _for_jpeg(
         if len(options[key]) > room:
             del options[key]
             message = f"{target}: JPEG has no room for this much {key.upper()}, which a .png keeps"
-            warnings.warn(message, stacklevel=1)
+            output.note(message)
     return options
 
 
