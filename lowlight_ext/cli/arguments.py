@@ -116,6 +116,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--branches", type=int, help="of polynet; default: 4")
     add("--neighbours", type=int, help="planes on either side for fluorescence; default: 3")
     add("--cells", type=int, help="along a side of photo's grid of local tones; default: 12")
+    add("--informed", type=int, help="1 tells photo's denoiser the measured noise; default: 1")
     add("--grid", type=int, help="of selfennet's exponent, in pixels; default: 16")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
     add("--mixed-precision", action=argparse.BooleanOptionalAction, help="default: on a GPU")

@@ -34,6 +34,9 @@ SPREAD, CENTRE = 4.0, 1.5  # Bring exposed pixels to about unit variance and zer
 _UNSURE = (0.35, 0.7)
 # Further ramps, of the noise over the mean, the log of the meter's gain, and the highlights.
 _GRAINY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (1.2, 2.4), (0.35, 0.55)
+# The denoiser sees a photo exposed, but no further than to this noise. More would be bent by the
+# shoulder, and would partly stay.
+_MOST_NOISE = 16 / 255
 
 
 class Curve(NamedTuple):
@@ -48,16 +51,20 @@ class Curve(NamedTuple):
 
 
 class Photo(Network):
-    """With no `cells` there are no local tones, and only a photo with a gain is denoised."""
+    """With no `cells` there are no local tones, and only a photo with a gain is denoised.
+
+    If `informed`, the denoiser is told the measured noise, and need not guess it from texture.
+    """
 
     architecture = "photo"
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
 
-    def __init__(self, cells: int = 0) -> None:
+    def __init__(self, cells: int = 0, informed: int = 0) -> None:
         super().__init__()
         if check_option("cells", cells, 0, 64) % 2:
             raise ValueError(f"cells must be even, not {cells}")
-        self.config = {"cells": cells}
+        self.informed = check_option("informed", informed, 0, 1)
+        self.config = {"cells": cells, "informed": informed}
         self.cells, self.thumbnail_side = cells, CELL * (cells or CELLS)
         self.network = UNet(CHANGES + 2, CHANGES + EXPONENTS, equivariant=False)
         self.meter = Meter()
@@ -88,14 +95,16 @@ class Photo(Network):
         gain = spare_highlights(gain, thumbnails, visible)
         with torch.no_grad():
             cast = colour_cast(expose(thumbnails, gain).flatten(2)[..., visible])
+            if self.cells:  # A clean photo had light enough for the camera's white balance.
+                cast = cast * ramp(grain, *_GRAINY)[:, None]
         evident = plainly_too_dark(thumbnails, visible)
         return torch.stack([need, evident, gain.log(), *shape, *cast.T], dim=1)
 
     def curve(self, readings: Tensor, *, decided: bool = True) -> Curve:
-        """Unless `decided`, a photo is toned by its chance of being too dark, as training needs."""
+        """Unless `decided`, each photo is toned as if it were too dark, as training needs."""
         need, evident, *numbers = readings[:, :-3].unbind(1)
-        if self.cells:
-            share = ramp(need.sigmoid(), *_UNSURE).maximum(evident) if decided else need.sigmoid()
+        if self.cells and decided:
+            share = ramp(need.sigmoid(), *_UNSURE).maximum(evident)
             numbers = [share * each for each in numbers]
         log_gain, contrast, saturation, lift = numbers
         balance = self.balance(readings[:, -3:], log_gain.exp()[:, None])
@@ -106,6 +115,10 @@ class Photo(Network):
     def lifts(self, thumbnails: Tensor, curve: Curve) -> Tensor | None:
         return self.lift(thumbnails, curve.gain, curve.lift) if self.cells else None
 
+    def denoiser_gain(self, gain: float, noise: float) -> float:
+        """Return by how much the denoiser's input is exposed, in a photo that is to get `gain`."""
+        return max(min(gain, (_MOST_NOISE / (noise + 1e-9)) ** 2), 1) if self.informed else gain
+
     def weights_of_outputs(self, gain: Tensor) -> tuple[Tensor, Tensor]:
         """Return the factors of the denoiser's changes, and of its log exponents.
 
@@ -114,24 +127,26 @@ class Photo(Network):
         by_darkness = (1 - 1 / gain) / 4
         return torch.full_like(gain, 1 / 4) if self.cells else by_darkness, by_darkness
 
-    def forward(self, images: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, gain: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return denoised images and their exponents. The denoiser sees them exposed by N gains."""
-        blocks = self.to_blocks(images, gain)
+        blocks = self.to_blocks(images, gain, noise)
         weights = (each[:, None, None, None] for each in self.weights_of_outputs(gain))
         exposed, exponents = from_blocks(blocks, self.network(blocks).to(blocks), *weights)
         height, width = images.shape[2:]
         return exposed[..., :height, :width], exponents[..., :height, :width]
 
-    def to_blocks(self, images: Tensor, gain: Tensor) -> Tensor:
-        """Return the denoiser's input: exposed 2×2 blocks, and two channels that tell the gain."""
+    def to_blocks(self, images: Tensor, gain: Tensor, noise: Tensor) -> Tensor:
+        """Return the denoiser's input: exposed 2×2 blocks, and the two of `conditioning`."""
         exposed = pad_to_multiple(expose(images, gain), self.alignment)
         blocks = F.pixel_unshuffle(exposed * SPREAD - CENTRE, 2)
-        told = conditioning(gain)[:, :, None, None].expand(-1, -1, *blocks.shape[2:])
+        told = self.conditioning(gain, noise)[:, :, None, None].expand(-1, -1, *blocks.shape[2:])
         return torch.cat([blocks, told], dim=1).contiguous(memory_format=torch.channels_last)
 
-
-def conditioning(gain: Tensor) -> Tensor:
-    return torch.stack([gain.log() / 2 - 1.5, 2 * gain.rsqrt() - 0.5], dim=1)
+    def conditioning(self, gain: Tensor, noise: Tensor) -> Tensor:
+        """Return N×2 numbers near 0: the gain, and the exposed noise or else the gain again."""
+        exposed_noise = (255 * noise * gain.sqrt() + 0.5).log() / 1.5 - 1
+        second = exposed_noise if self.informed else 2 * gain.rsqrt() - 0.5
+        return torch.stack([gain.log() / 2 - 1.5, second], dim=1)
 
 
 def from_blocks(

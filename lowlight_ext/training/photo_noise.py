@@ -12,6 +12,7 @@ from lowlight_ext import ops
 from lowlight_ext.networks import Photo
 from lowlight_ext.networks.balance import colour_cast
 from lowlight_ext.networks.exposure import expose
+from lowlight_ext.networks.grain import measure_noise, spread_patches
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.networks.meter import LARGEST_GAIN
 from lowlight_ext.training.noise import log_uniform, normal
@@ -27,7 +28,7 @@ from lowlight_ext.training.photo_sets import Sets
 from lowlight_ext.training.photo_tones import root_mean_square
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
-_PAIRS, _NOISY, _MADE, _SIDE = 5, 2, 4, 64  # Of a batch.
+_PAIRS, _NOISY, _MADE, _SHARP, _SIDE = 5, 2, 4, 1, 64  # Of a batch.
 
 
 class Example(NamedTuple):
@@ -35,8 +36,10 @@ class Example(NamedTuple):
     goal: Tensor
     """Exposed by `gain`."""
     seen_gain: float
-    """At which the denoiser sees it."""
+    """The one curve's, which the denoiser knows."""
     gain: float
+    noise: float
+    """As the analysis of a whole photo might measure it."""
     cast: tuple[float, ...] = (0.0, 0.0, 0.0)
 
 
@@ -55,14 +58,21 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
             patches = noisy.draw(step, rng, _NOISY, _SIDE)
             found += [_noisy_example(rng, patch, scenes[0]) for patch in patches]
         found += [_made_example(rng, scene, scenes[0].flip(1)) for scene in scenes]
-        return [_sometimes_grey(rng, example) for example in found]
+        found += [_sharp_example(rng, p) for p in outdoors.draw(step, rng, _SHARP, 2 * _SIDE)]
+        return [
+            _sometimes_grey(rng, each._replace(seen_gain=limited(each.seen_gain, each.noise)))
+            for each in found
+        ]
+
+    def limited(gain: float, noise: float) -> float:
+        return float(model.denoiser_gain(gain, noise))
 
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        low, goal, seen_gain, gain, cast = (
+        low, goal, seen_gain, gain, noise, cast = (
             torch.stack([torch.as_tensor(each) for each in column]).to(setting.device)
             for column in zip(*examples(step, rng), strict=True)
         )
-        exposed, exponents = model(low, seen_gain)
+        exposed, exponents = model(low, seen_gain, noise)
         # What lies beyond black or white has no gradient through the tones.
         beyond = (exposed - exposed.detach().clamp(0, 1)).abs().mean()
         denoised = expose(exposed, 1 / seen_gain)
@@ -112,7 +122,7 @@ def _dark_example(rng: np.random.Generator, patch: Tensor) -> Example:
     if rng.random() < 0.06 and gain < 100:
         low = compressed(rng, low, 85)
     seen_gain = max(gain * log_uniform(rng, 0.6, 1.6), 1)
-    return Example(low, high, seen_gain, gain, tuple(cast))
+    return Example(low, high, seen_gain, gain, _measured(rng, low), tuple(cast))
 
 
 def _noisy_example(rng: np.random.Generator, patch: Tensor, scene: Tensor) -> Example:
@@ -124,7 +134,7 @@ def _noisy_example(rng: np.random.Generator, patch: Tensor, scene: Tensor) -> Ex
             0, 1
         )
     if rng.random() < 0.4:
-        noise = noise * log_uniform(rng, 0.25, 1.1)
+        noise = noise * log_uniform(rng, 0.25, 1.3)
     noisy = (clean + noise).clamp(0, 1)
     if rng.random() < 0.5:
         noisy, clean = noisy.flip(0), clean.flip(0)
@@ -132,7 +142,9 @@ def _noisy_example(rng: np.random.Generator, patch: Tensor, scene: Tensor) -> Ex
     most = max(0.55 / (float(noisy.mean()) + 0.01), 1) ** 2.2
     seen_gain = most ** min(max(rng.uniform(-0.2, 1.3), 0), 1)
     gain = seen_gain ** (0.6 * rng.random())
-    return Example(noisy, expose(clean[None], gain)[0], seen_gain, gain)
+    return Example(
+        noisy, expose(clean[None], gain)[0], seen_gain, gain, _measured(rng, noisy, clean)
+    )
 
 
 def _scene(rng: np.random.Generator, patch: Tensor) -> Tensor:
@@ -154,7 +166,7 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Exa
     seen_gain = 1 if rng.random() < 0.25 else log_uniform(rng, 1, rng.choice([30, 600]))
     gain = seen_gain * (log_uniform(rng, 1, 16) if rng.random() < 0.4 else 1)  # Lifted locally.
     clean = expose(scene[None], 1 / min(gain, 1000))[0]
-    deviation = log_uniform(rng, 0.006, 0.13) * float((clean.mean() + 1e-3) / (scene.mean() + 1e-3))
+    deviation = log_uniform(rng, 0.006, 0.17) * float((clean.mean() + 1e-3) / (scene.mean() + 1e-3))
     if rng.random() < 0.25:
         field = F.interpolate(normal(rng, (1, 1, 4, 4)), scene.shape[1:], mode="bicubic")[0]
         lights = (field * log_uniform(rng, 4, 100) - rng.uniform(0, 8)).clamp(0, 1)
@@ -166,7 +178,29 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Exa
         noisy = compressed(rng, noisy, 55)
     elif rng.random() < 0.85:
         noisy = (noisy * 255).round() / 255
-    return Example(noisy, expose(clean[None], gain)[0], float(seen_gain), float(gain))
+    goal = expose(clean[None], gain)[0]
+    return Example(noisy, goal, seen_gain, float(gain), _measured(rng, noisy, clean))
+
+
+def _sharp_example(rng: np.random.Generator, patch: Tensor) -> Example:
+    """A real frame at half its size is clean and full of fine detail, all of which is to stay."""
+    clean, reference = shrink(patch[None], 2)[0].unflatten(0, (-1, 3))[[0, -1]]
+    if rng.random() < 0.4:
+        clean = expose(reference[None], 1 / log_uniform(rng, 1, 60))[0]
+    gain = min(max(float((reference.mean() + 0.01) / (clean.mean() + 0.01)), 1) ** 2, 100)
+    noisy = clean
+    if rng.random() < 0.35:
+        noisy = with_sensor_noise(rng, clean, log_uniform(rng, 0.01, 0.06) / gain**0.5)
+    noisy = (noisy * 255).round() / 255
+    goal = expose(clean[None], gain)[0]
+    return Example(noisy, goal, gain ** rng.random(), gain, _measured(rng, noisy, clean))
+
+
+def _measured(rng: np.random.Generator, noisy: Tensor, clean: Tensor | None = None) -> float:
+    """Most whole photos have a flatter place than a patch has, perhaps in other light."""
+    views = [noisy] if clean is None or rng.random() < 0.15 else [noisy, noisy - clean + 0.5]
+    least = min(measure_noise(spread_patches(view.numpy())).deviation() for view in views)
+    return least * log_uniform(rng, 0.6, 1.4)
 
 
 def _sometimes_grey(rng: np.random.Generator, example: Example) -> Example:

@@ -16,9 +16,10 @@ from lowlight_ext.training.photo_sensor import scale_light, tint
 # A reference with a lower mean is a night scene, or is dark by design. It gets only a part of the
 # gain that would bring it there.
 _LOW_KEY = 0.2
+_FULL_KEY = 0.48  # The mean of real references.
 # How much more gain the shadows may have than the highlights allow. Exposure fusion, which has
 # other frames to draw on, goes far beyond it: from one frame that gives grey blacks and no night.
-_DEEPEST_LIFT = 40
+_DEEPEST_LIFT = 200
 
 
 def paired(rng: np.random.Generator, pair: Tensor) -> Tensor:
@@ -39,13 +40,20 @@ def bracketed(rng: np.random.Generator, pair: Tensor) -> Tensor:
 
 def well_lit(rng: np.random.Generator, pictures: Tensor) -> Tensor:
     lit = scale_light(pictures[-3:] ** log_uniform(rng, 0.9, 1.15), log_uniform(rng, 0.75, 1.3))
-    shortfall = _LOW_KEY / max(float(lit.mean()), 0.05)
-    return torch.cat([lit, expose(lit[None], shortfall**1.5)[0] if shortfall > 1 else lit])
+    return torch.cat([lit, _raised_to(lit, _LOW_KEY, 1.5)])
+
+
+def _raised_to(picture: Tensor, mean: float, power: float) -> Tensor:
+    """Expose a picture towards a higher `mean`, which a `power` of 2 about reaches."""
+    shortfall = mean / max(float(picture.mean()), 0.05)
+    return expose(picture[None], shortfall**power)[0] if shortfall > 1 else picture
 
 
 def underexposed(rng: np.random.Generator, picture: Tensor) -> Tensor:
     """Cameras' curves have more or less of a toe."""
     lit, goal = well_lit(rng, picture).split(3)
+    # From so little light nobody can tell that a scene was meant to be dark.
+    goal = _raised_to(goal, _FULL_KEY, 2)
     return torch.cat([lit ** max(rng.uniform(0.7, 1.3), 1) * log_uniform(rng, 0.04, 0.4), goal])
 
 

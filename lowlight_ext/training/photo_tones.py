@@ -30,15 +30,16 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
     brackets = pool(sets.brackets, 2) if sets.brackets else pairs
     # Where a batch's examples come from, what is made of them, and how many there are.
     kinds = [
-        (brackets, scenes.bracketed if sets.brackets else scenes.paired, 7),
+        (brackets, scenes.bracketed if sets.brackets else scenes.paired, 12),
         (pairs, scenes.paired, 3),
         (lit, scenes.underexposed, 1),
         (lit, scenes.dim, 1),
         (pairs, scenes.dim, 1),
-        (lit, scenes.backlit, 2),
+        (lit, scenes.backlit, 1),
         (lit, scenes.at_night, 1),
         (lit, scenes.well_lit, 3),
-        (pairs, scenes.well_lit, 1),
+        (pairs, scenes.well_lit, 2),
+        (brackets, scenes.well_lit, 1),
     ]
 
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
@@ -58,15 +59,18 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
     learning = nn.ModuleList(
         [model.meter, model.scene, model.lift] if model.cells else [model.meter]
     )
-    return Stage("tones", learning, loss, 10_000, one_cycle(1e-2), orthogonal=True)
+    return Stage("tones", learning, loss, 10_000, one_cycle(4e-3), orthogonal=True)
 
 
 def _losses(model: Photo, low: Tensor, high: Tensor, grain: Tensor) -> dict[str, Tensor]:
     thumbnails = shrink(low, 2)
     too_dark = scenes.need_of_light(thumbnails, shrink(high, 2))
-    high = low.lerp(high, too_dark[:, None, None, None])
     readings = model.read(thumbnails, grain)
-    curve = model.curve(readings, decided=False)
+    # Whether a photo needs light is one question, and its tones, if it does, are another.
+    dark = too_dark >= too_dark.max() / 2
+    thumbnails, curve = thumbnails[dark], model.curve(readings[dark], decided=False)
+    # Every second pixel has the contrast of the whole, at a quarter of the cost.
+    low, high = (each[dark, :, ::2, ::2] for each in (low, high))
     lifts = model.lifts(thumbnails, curve)
     result = apply_curve(low, curve, lifts)
     # The photographer's exposure is a guess. Without it, the shape of the curve is not.

@@ -29,6 +29,7 @@ from lowlight_ext.training.stage import Setting, Stage
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _FINE_TUNING_RATE = 0.3
+_NEWEST = {"fluorescence": {"neighbours": 3}, "photo": {"cells": CELLS, "informed": 1}}
 _STAGES: dict[str, Callable[[Any, Setting], list[Stage]]] = {
     "photo": photo.stages,
     "fluorescence": fluorescence.stages,
@@ -102,7 +103,7 @@ def train(
         the run stops and writes its best weights.
     **architecture
         `degree` and `branches` for `polynet`; `grid` for `selfennet`; `neighbours` for
-        `fluorescence`; `cells` for `photo`.
+        `fluorescence`; `cells` and `informed` for `photo`.
     """
     _check_arguments(model, steps, minutes, seed, schedule)
     target = Path(output)
@@ -210,8 +211,7 @@ def _initial_model(
         start = None if init is None else load_network(init)
         if start is None:
             full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
-            newest = {"fluorescence": {"neighbours": 3}, "photo": {"cells": CELLS}}.get(name, {})
-            return ARCHITECTURES[name](**full_resolution | newest | options)
+            return ARCHITECTURES[name](**full_resolution | _NEWEST.get(name, {}) | options)
         if start.architecture == name:
             # An option may add layers, which start afresh, but cannot change any.
             model = ARCHITECTURES[name](**start.config | options)

@@ -130,7 +130,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
     ) -> passes.Source:
         # The convolutions repeat the border, which would make its noise look like structure.
         rim = self.network.alignment * (min(pixels.shape[2:]) > self.network.alignment)
-        blocks = passes.to_blocks(self.network, pixels, rim, exposure.scale, exposure.gain)
+        blocks = passes.to_blocks(self.network, pixels, rim, exposure)
         outputs = self.network.network(blocks)
         if exposure.grey:
             _keep_grey(blocks, outputs)
@@ -153,16 +153,15 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         if found.empty is not None:  # Less saturation would put signal there.
             least = found.empty.any(dim=1)[:, None, None, None].float()
             grid[:, grid.shape[1] // 2 :].clamp_(min=least)
-        of_changes, of_exponents = map(
-            float, self.network.weights_of_outputs(exposure.gain * ones[0])
-        )
+        seen_gain = self.network.denoiser_gain(exposure.gain, exposure.noise)
+        of_changes, of_exponents = map(float, self.network.weights_of_outputs(seen_gain * ones[0]))
         of_exponents *= share * (options.denoise if self.network.cells else 1)
         return passes.Tones(
             grid,
             layers.place,
             (exposure.scale, exposure.scale ** (share - 1)),
             [exponent**share for exponent in exposure.exponents],
-            exposure.gain,
+            seen_gain,
             (of_changes * options.denoise * (1 - exposure.kept), of_exponents),
         )
 

@@ -78,12 +78,12 @@ class PhotoAnalyser(ColourAnalyser):
         visible = max(noise.deviation(), _GRAIN_OF_8_BITS * coarse) if network.cells else None
         readings = self._readings(group, limits, scale, noise.of_sensor())
         if readings is None:
-            return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible)
+            return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible, noise=noise.deviation())
         curve = torch.cat([each.flatten() for each in network.curve(readings)])
         gain, red, green, blue, saturation, lift = curve.tolist()
         kept = _KEPT_OF_WHITE_NOISE * noise.whiteness / gain if network.cells else 0
         tones = gain, scale, red, green, blue, grey, saturation, lift
-        return limits, Exposure(*tones, visible, kept)
+        return limits, Exposure(*tones, visible, kept, noise.deviation())
 
     def _readings(
         self, group: int, limits: Sequence[Range], scale: float, noise: float

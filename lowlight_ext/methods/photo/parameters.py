@@ -26,6 +26,7 @@ class Exposure(Parameters):
     lift: float = bounded(0, 100, default=0.0)
     grain: float | None = bounded(0, 1e6, default=None)
     kept: float = bounded(0, 1, default=0.0)
+    noise: float = bounded(0, 1e6, default=0.0)
 
     @property
     def exponents(self) -> tuple[float, float, float]:

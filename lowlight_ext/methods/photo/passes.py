@@ -11,10 +11,11 @@ from torch.nn import functional as F
 
 from lowlight_ext import ops
 from lowlight_ext.engine import kernels, workspace
+from lowlight_ext.methods.photo.parameters import Exposure
 from lowlight_ext.networks import Photo
 from lowlight_ext.networks.base import Region, crop
 from lowlight_ext.networks.exposure import expose
-from lowlight_ext.networks.photo import CENTRE, CHANGES, SPREAD, conditioning, from_blocks
+from lowlight_ext.networks.photo import CENTRE, CHANGES, SPREAD, from_blocks
 from lowlight_ext.ops.arguments import Place
 
 
@@ -40,15 +41,19 @@ class Tones(NamedTuple):
     """Of the denoiser's changes and log exponents."""
 
 
-def to_blocks(network: Photo, pixels: Tensor, rim: int, scale: float, gain: float) -> Tensor:
+def to_blocks(network: Photo, pixels: Tensor, rim: int, exposure: Exposure) -> Tensor:
     """Mirror a `rim` round N×3×H×W pixels, and return the denoiser's input."""
-    gains = torch.full((len(pixels),), gain, dtype=torch.float32, device=pixels.device)
+    scale, gain = exposure.scale, network.denoiser_gain(exposure.gain, exposure.noise)
+    gains, noises = (
+        torch.full((len(pixels),), each, dtype=torch.float32, device=pixels.device)
+        for each in (gain, exposure.noise)
+    )
     if not kernels.are_faster_on(pixels.device):
-        return network.to_blocks(F.pad(pixels * scale, [rim] * 4, mode="reflect"), gains)
+        return network.to_blocks(F.pad(pixels * scale, [rim] * 4, mode="reflect"), gains, noises)
     step = network.alignment
     height, width = (-(-(side + 2 * rim) // step) * step // 2 for side in pixels.shape[2:])
     blocks = workspace.empty((len(pixels), CHANGES + 2, height, width))
-    told = conditioning(gains)[0].tolist()
+    told = network.conditioning(gains, noises)[0].tolist()
     kernels.call("photo_input", _dense(pixels), blocks, rim, scale, (gain, SPREAD, CENTRE), told)
     return blocks
 
