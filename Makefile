@@ -43,20 +43,35 @@ asan: .venv/built .venv/dev
 		PYTHONPATH="build/asan/site:$$(echo .venv/lib/*/site-packages)" $(BIN)/python -SP -m pytest \
 		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py
 
-# Uses the Python and torch that are already installed, and no network.
-gpu-check: export PYTHONPATH := $(CURDIR)/build/gpu/site:$(PYTHONPATH)
-gpu-check:
+# These use the Python and torch that are already installed, and no network. Each part can run alone.
+GPU_PARTS := gpu-test gpu-sanitize gpu-benchmark-ops gpu-benchmark-end_to_end
+GPU_ENV := PYTHONUNBUFFERED=1 PYTHONPATH="$(CURDIR)/build/gpu/site:$$PYTHONPATH"
+.PHONY: gpu-present $(GPU_PARTS)
+
+gpu-check: gpu-present
+	$(MAKE) --keep-going $(GPU_PARTS)
+
+gpu-present:
 	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no GPU found')"
-	CUDAARCHS=native $(PYTHON) -m pip install --no-index --no-deps --no-build-isolation --upgrade \
-		-t build/gpu/site . -Cbuild-dir=build/gpu/cmake
-	$(PYTHON) -P -m pytest -k gpu tests/ops tests/pipeline/test_contract.py
+
+build/gpu/built: $(NATIVE) $(shell find lowlight_ext -name '*.py' -o -name '*.safetensors') | gpu-present
+	CUDAARCHS=$${CUDAARCHS:-native} $(PYTHON) -m pip install --no-index --no-deps --no-build-isolation \
+		--upgrade -t build/gpu/site . -Cbuild-dir=build/gpu/cmake
+	touch $@
+
+gpu-test: build/gpu/built
+	$(GPU_ENV) $(PYTHON) -P -m pytest -k gpu tests/ops tests/pipeline/test_devices.py
+
+gpu-sanitize: build/gpu/built
 	for tool in memcheck racecheck synccheck; do \
-		PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--kernel-name kns=lowlight $(PYTHON) -P -m pytest -q tests/ops/test_values.py \
-			-k "gpu and (test_odd_sizes or test_every_way or channels_last)" || exit; \
+		$(GPU_ENV) PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			--kernel-name kns=lowlight $(PYTHON) -P -m pytest -q \
+			tests/ops/test_values.py tests/ops/test_tone_grid.py \
+			-k "gpu and (odd_sizes or every_way or channels_last or without_pattern or coarser)" || exit; \
 	done
-	$(PYTHON) benchmarks/ops.py --device cuda
-	$(PYTHON) benchmarks/end_to_end.py --device cuda
+
+gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built
+	$(GPU_ENV) $(PYTHON) benchmarks/$(@:gpu-benchmark-%=%).py --device cuda
 
 .venv/tools: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -24,7 +24,7 @@ Runner = Callable[[NDArray[Any]], NDArray[Any]]
 
 
 def plain(network: Network, device: str) -> Method[Any, Any, Any]:
-    return METHODS[network.architecture](network, torch.device(device))
+    return METHODS[network.architecture](network.to(device), torch.device(device))
 
 
 class Whole(nn.Module):
