@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lowlight_ext.engine import exclusive
 from lowlight_ext.training.checkpoint import Progress, State, snapshot
 from lowlight_ext.training.optimiser import Optimiser
 from lowlight_ext.training.stage import Stage
@@ -57,6 +58,17 @@ class Loop:
 
         At each yield, `state` and the model are all that is needed to go on later.
         """
+        steps = self._steps(stage, held_out, budget, state)
+        while True:
+            with exclusive(self.device):  # A preview may share it, between steps.
+                done = next(steps, None)
+            if done is None:
+                return
+            yield done
+
+    def _steps(
+        self, stage: Stage, held_out: Stage | None, budget: Budget, state: State
+    ) -> Iterator[float]:
         parameters = list(stage.module.parameters())
         optimiser = Optimiser(parameters, orthogonal=stage.orthogonal)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state.optimiser})
