@@ -93,7 +93,7 @@ def enhance(
     tile_size : int or "auto"
         The side of the pieces that are worked on, which bounds memory.
     device : str
-        Such as "cpu" or "cuda:1". "auto" takes a GPU if there is one.
+        Such as "cpu" or "cuda:1". "auto" takes a GPU if there is one that works.
 
     Returns
     -------
