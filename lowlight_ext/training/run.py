@@ -14,7 +14,7 @@ import torch
 from tqdm.auto import tqdm
 
 from lowlight_ext.atomic import write_bytes
-from lowlight_ext.engine import choose_device, learning
+from lowlight_ext.engine import choose_device, exclusive, learning
 from lowlight_ext.io.comparison import save_comparison
 from lowlight_ext.io.folders import image_files
 from lowlight_ext.networks import ARCHITECTURES, Network, load_network
@@ -118,12 +118,15 @@ def train(
     setting = Setting(low, high, seed, choose_device(device), schedule == "paper", extra)
     if val_low is not None or val_high is not None:
         setting = replace(setting, split="training")
-    network = _initial_model(model, init, architecture, setting).to(setting.device)
+    network = _initial_model(model, init, architecture, setting)
     fine_tuning = init is not None and load_network(init).config == network.config
     resumed = resume_from.exists() and not overwrite
     if resumed and (saved_network := load_network(resume_from)).architecture == model:
         # An earlier release may have built another network for the same command.
-        network = saved_network.to(setting.device)
+        network = saved_network
+    device_lock = exclusive(setting.device)
+    with device_lock:
+        network.to(setting.device)
     stages = _STAGES[model](network, setting)
     held_out: list[Stage | None] = [None] * len(stages)
     if setting.split == "training":
@@ -142,8 +145,9 @@ def train(
         "data_digest": fingerprint(low, high, val_low, val_high, *extra.values()),
         "command": _command(model, given | extra, options | architecture, mixed_precision),
     }
-    state = checkpoint.restore(resume_from, network, notes) if resumed else State()
-    checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
+    with device_lock:
+        state = checkpoint.restore(resume_from, network, notes) if resumed else State()
+        checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
 
     loop, budgets = (
         Loop(seed, setting.device, mixed_precision),
@@ -164,15 +168,18 @@ def train(
                 bar.update(overall - bar.n)
                 stopped = bool(watch and watch(overall, state.history))
                 if stopped or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    checkpoint.save(resume_from, network, state, notes)
+                    with device_lock:
+                        checkpoint.save(resume_from, network, state, notes)
                     saved = time.monotonic()
                 if stopped:
                     break
             if state.best_weights:
-                stage.module.load_state_dict(state.best_weights)
+                with device_lock:
+                    stage.module.load_state_dict(state.best_weights)
             state = State(stage=index + 1, history=state.history)
 
-    write_bytes(target, serialise(network, notes))
+    with device_lock:
+        write_bytes(target, serialise(network, notes))
     if not stopped:
         resume_from.unlink()
     report.save_losses(target.with_name(f"{target.stem}-loss.png"), state.history)
