@@ -1,6 +1,7 @@
 """The `lowlight` command. It imports torch only once the arguments have been parsed."""
 
 import contextlib
+import io
 import logging
 import signal
 import sys
@@ -12,6 +13,9 @@ from lowlight_ext.cli.arguments import parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected output on Windows has a code page, which lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(parser().parse_args(arguments))
     # An exception, unlike the default action, removes what is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
