@@ -35,7 +35,11 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
             staging = Path(tempfile.mkdtemp(prefix=name, dir=target.parent))
         try:
             yield staging / target.name
-            _publish(staging / target.name, target)
+            try:
+                _publish(staging / target.name, target)
+            except PermissionError as error:  # Windows replaces nothing that is open.
+                cause = "it is protected, or open in another program"
+                raise PermissionError(f"cannot replace {target}: {cause}") from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
