@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from lowlight_ext.engine import kernels
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -14,6 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# No test may depend on which engine happens to be faster.
+kernels.FASTER_ON, kernels.UNMEASURED = kernels.FASTER_ON | kernels.UNMEASURED, set()
 
 
 @pytest.fixture(autouse=True)

@@ -8,12 +8,20 @@ from torch import Tensor
 from lowlight_ext.engine import workspace
 from lowlight_ext.ops.native import core, to_dlpack
 
+# The user's own machine decides on these.
+UNMEASURED = {"baseline", "neon"}
 # Those on which the kernels were measured to beat torch's convolutions.
 FASTER_ON = {"avx2", "avx512"}
 
 
 def are_faster_on(device: torch.device) -> bool:
-    return device.type == "cpu" and core.instruction_set() in FASTER_ON
+    if device.type != "cpu":
+        return False
+    if (instruction_set := core.instruction_set()) not in UNMEASURED:
+        return instruction_set in FASTER_ON
+    from lowlight_ext.engine import race  # It runs layers that are built on this module.
+
+    return race.kernels_win(instruction_set)
 
 
 def call(name: str, *arguments: Any) -> None:
