@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(LOWLIGHT_ZIG_TARGET)
+  include(cmake/zig.cmake)
+endif()
 project(lowlight_ext LANGUAGES CXX)
 
 option(LOWLIGHT_CUDA "Build the CUDA kernels if nvcc is found" ON)
@@ -13,19 +16,18 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 
-if(LOWLIGHT_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
+if(MSVC)
+  message(FATAL_ERROR "The kernels need GCC or Clang. `pip install .` fetches a Clang by itself.")
 endif()
-if(LOWLIGHT_CUDA AND CMAKE_CUDA_COMPILER)
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # Newer GPUs compile the PTX for 90 when they first use it.
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
-  endif()
-  enable_language(CUDA)
-endif()
+include(cmake/cuda.cmake)
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+if(CMAKE_CROSSCOMPILING)
+  find_package(Python REQUIRED COMPONENTS Development.Module)
+  set(Python_SOABI ${SKBUILD_SOABI})
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
+set(PYBIND11_NOPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 
 set(csrc ${PROJECT_SOURCE_DIR}/csrc)
@@ -66,15 +68,17 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
 endif()
 
 function(add_native_module name)
-  # NO_EXTRAS keeps link-time optimisation from mixing the instruction sets.
-  pybind11_add_module(${name} NO_EXTRAS ${csrc}/binding.cpp ${ARGN})
-  target_compile_definitions(${name} PRIVATE LOWLIGHT_MODULE=${name})
-  target_link_libraries(${name} PRIVATE ${cpu_objects} ${CMAKE_DL_LIBS})
+  Python_add_library(${name} MODULE WITH_SOABI ${csrc}/binding.cpp ${ARGN})
+  # A compiler type of our own keeps pybind11 from sharing its state, and with it our exceptions,
+  # with torch, whose C++ library need not be ours. Python's headers define MS_WIN64 for MSVC only.
+  target_compile_definitions(${name} PRIVATE LOWLIGHT_MODULE=${name}
+    PYBIND11_COMPILER_TYPE="lowlight" $<$<PLATFORM_ID:Windows>:MS_WIN64=>)
+  target_link_libraries(${name} PRIVATE ${cpu_objects} pybind11::headers ${CMAKE_DL_LIBS})
   add_dependencies(${name} ${cpu_targets})
   install(TARGETS ${name} DESTINATION lowlight_ext)
 endfunction()
 
-if(LOWLIGHT_CUDA AND CMAKE_CUDA_COMPILER)
+if(NOT no_cuda)
   add_native_module(_native ${cuda_sources})
   target_compile_definitions(_native PRIVATE LOWLIGHT_WITH_CUDA
     LOWLIGHT_CUDA_MEMORY=dlpack::kCuda LOWLIGHT_CUDA_VERSION="${CMAKE_CUDA_COMPILER_VERSION}")
@@ -82,7 +86,7 @@ if(LOWLIGHT_CUDA AND CMAKE_CUDA_COMPILER)
   target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 else()
   add_native_module(_native)
-  target_compile_definitions(_native PRIVATE LOWLIGHT_CUDA_VERSION="")
+  target_compile_definitions(_native PRIVATE LOWLIGHT_CUDA_VERSION="" LOWLIGHT_NO_CUDA="${no_cuda}")
 endif()
 
 if(LOWLIGHT_EMULATION)

@@ -1,9 +1,10 @@
 PYTHON ?= python3
 STRICT ?= OFF
 BIN := $(CURDIR)/.venv/bin
-NATIVE := CMakeLists.txt $(shell find csrc tests/cuda_emulation -type f)
+NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 
-.PHONY: demo test test-oldest lint asan benchmark quality gpu-check package-check
+.PHONY: demo test test-oldest lint asan benchmark quality gpu-check wheels package-check \
+	platform-check
 
 demo: .venv/built
 	$(BIN)/lowlight demo
@@ -30,8 +31,17 @@ benchmark: .venv/built .venv/dev .venv/benchmark
 quality: .venv/built .venv/dev .venv/benchmark
 	$(BIN)/python benchmarks/quality.py
 
-package-check: .venv/built
-	PATH="$(BIN):$$PATH" bash tests/check_packages.sh
+wheels: .venv/wheels
+	PATH="$(BIN):$$PATH" python tools/wheels.py $(ARGS)
+
+package-check: .venv/built .venv/wheels
+	PATH="$(BIN):$$PATH" python tools/wheels.py --platforms linux \
+		--pythons $$($(BIN)/python -c "import sysconfig; print(sysconfig.get_python_version())")
+	PATH="$(BIN):$$PATH" bash tools/check_packages.sh
+
+platform-check: .venv/built .venv/wheels
+	PATH="$(BIN):$$PATH" python tools/wheels.py --platforms windows linux-arm --pythons 3.12
+	PATH="$(BIN):$$PATH" python tools/platform_check.py $(ARGS)
 
 # Python is not built with the sanitizer, so its runtime has to be loaded first.
 asan: .venv/built .venv/dev
@@ -90,6 +100,6 @@ gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built
 	$(BIN)/pip install --quiet --group dev -r .venv/formats.txt
 	touch $@
 
-.venv/benchmark: .venv/tools
+.venv/benchmark .venv/wheels: .venv/tools
 	$(BIN)/pip install --quiet --group $(@F)
 	touch $@

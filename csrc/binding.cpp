@@ -37,7 +37,7 @@ std::string cuda_problem([[maybe_unused]] int device) {
 #ifdef LOWLIGHT_WITH_CUDA
   return cuda::problem(device);
 #else
-  return "lowlight-ext was built without nvcc";
+  return "lowlight-ext has no CUDA kernels: " LOWLIGHT_NO_CUDA;
 #endif
 }
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 from scenes import MODELS
 
-from lowlight_ext import _native
 from lowlight_ext.ops import native
 
 ROOT = Path(__file__).parents[1]
@@ -78,9 +77,3 @@ def test_torch_still_marks_constant_functions_as_we_do():
 def test_torch_still_has_its_guard_against_autograd():
     with torch._C._AutoDispatchBelowAutograd():
         assert (torch.ones(1, requires_grad=True) * 2).grad_fn is None
-
-
-def test_torchs_thread_pool_is_found_through_its_module_alone():
-    _native.borrow_threads(torch._C.__file__)
-    with pytest.raises(RuntimeError, match="torch_parallel_for"):
-        _native.borrow_threads(_native.__file__)

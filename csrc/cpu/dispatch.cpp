@@ -3,6 +3,10 @@
 #include <atomic>
 #include <stdexcept>
 
+#ifdef __x86_64__
+#include "cpu/x86.h"
+#endif
+
 namespace lowlight::cpu {
 
 namespace baseline {
@@ -35,14 +39,8 @@ std::vector<Build> runnable_builds() {
 #else
   std::vector<Build> builds = {{"baseline", &baseline::kBackend, &baseline::kInference}};
 #ifdef __x86_64__
-  __builtin_cpu_init();
-  // Every processor with these two has F16C as well.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
-  builds.push_back({"avx2", &avx2::kBackend, &avx2::kInference});
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    builds.push_back({"avx512", &avx512::kBackend, &avx512::kInference});
-  }
+  if (runs_avx2()) builds.push_back({"avx2", &avx2::kBackend, &avx2::kInference});
+  if (runs_avx512()) builds.push_back({"avx512", &avx512::kBackend, &avx512::kInference});
 #endif
   return builds;
 #endif

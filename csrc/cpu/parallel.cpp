@@ -1,6 +1,10 @@
 #include "cpu/parallel.h"
 
+#ifdef _WIN32
+#include <windows.h>
+#else
 #include <dlfcn.h>
+#endif
 
 #include <algorithm>
 #include <exception>
@@ -33,13 +37,22 @@ void run_range(int64_t begin, int64_t end, void* pointer) {
   }
 }
 
+void* find_loaded(const std::string& library, const char* name) {
+#ifdef _WIN32
+  const HMODULE handle = GetModuleHandleA(library.c_str());
+  return handle ? reinterpret_cast<void*>(GetProcAddress(handle, name)) : nullptr;
+#else
+  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  return handle ? dlsym(handle, name) : nullptr;
+#endif
+}
+
 }  // namespace
 
 void borrow_threads(const std::string& library) {
-  void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  void* symbol = handle ? dlsym(handle, "torch_parallel_for") : nullptr;
-  if (!symbol) throw std::runtime_error("torch_parallel_for is not in " + library);
+  void* symbol = find_loaded(library, "torch_parallel_for");
   host_parallel_for = reinterpret_cast<ParallelFor>(symbol);
+  if (!symbol) throw std::runtime_error("torch_parallel_for is not in " + library);
 }
 
 void parallel_for(int64_t count, int64_t cost, const std::function<void(int64_t, int64_t)>& body) {

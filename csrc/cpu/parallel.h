@@ -7,7 +7,8 @@
 
 namespace lowlight::cpu {
 
-// Finds `torch_parallel_for` through a shared library that is already loaded.
+// Finds `torch_parallel_for` through a shared library that is already loaded. If that fails, it
+// throws, and all work runs on the calling thread.
 void borrow_threads(const std::string& library);
 
 // Calls `body(begin, end)` on disjoint ranges that cover [0, count). An item handles about

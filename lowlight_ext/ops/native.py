@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -17,8 +18,20 @@ __all__ = ["call", "core", "cuda_problem", "has_kernels", "quiet_fallback", "rea
 _LARGE_BYTES = 2**23
 _quiet = ContextVar("quiet", default=False)
 
-# torch has no public way to name a library that links to its thread pool.
-core.borrow_threads(torch._C.__file__)
+# torch has no public way to name a library with its thread pool. Windows looks for a symbol in
+# the very library, and the others also in those that it links to.
+_THREAD_POOL = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+
+
+def _borrow_threads(library: str) -> None:
+    try:
+        core.borrow_threads(library)
+    except RuntimeError as error:
+        message = f"lowlight_ext's kernels run on one thread with torch {torch.__version__}"
+        warnings.warn(f"{message}: {error}", RuntimeWarning, stacklevel=2)
+
+
+_borrow_threads(_THREAD_POOL)
 
 
 def call(name: str, *arguments: Any) -> None:

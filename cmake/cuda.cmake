@@ -1,0 +1,25 @@
+# Enables CUDA if it can. If not, `no_cuda` says why. The module keeps that for `lowlight info`
+# and for its warning on a GPU, as pip hides what a successful build prints.
+if(NOT LOWLIGHT_CUDA)
+  set(no_cuda "this build leaves them out")
+elseif(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  set(no_cuda "they exist only for Linux")
+else()
+  if(DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(ENV{CUDAARCHS} "${CMAKE_CUDA_ARCHITECTURES}")
+  elseif(NOT DEFINED ENV{CUDAARCHS})
+    # Newer GPUs compile the PTX for 90 when they first use it.
+    set(ENV{CUDAARCHS} "75-real;80-real;90")
+  endif()
+  # The trial compiles for those architectures, so an nvcc that lacks one counts as none.
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+    enable_language(CUDA)
+  else()
+    string(REPLACE ";" ", " wanted "$ENV{CUDAARCHS}")
+    set(no_cuda "the build found no nvcc that compiles for the architectures ${wanted}")
+    message(WARNING "Building without CUDA kernels: ${no_cuda}")
+  endif()
+endif()
