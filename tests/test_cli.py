@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 
@@ -59,7 +60,7 @@ def test_options_reach_enhance():
 def test_analyze_then_enhance(capsys):
     tifffile.imwrite("dim.tif", micrograph(photons=20))
     assert run("enhance cells.tif dim.tif -o own") == 0
-    assert "share a recipe: own/lowlight-recipe.json" in capsys.readouterr().out
+    assert f"share a recipe: own{os.sep}lowlight-recipe.json" in capsys.readouterr().out
     assert run("analyze cells.tif dim.tif -o recipe.json --strength 0.5") == 0
     assert run("enhance cells.tif dim.tif -o shared --recipe recipe.json") == 0
     assert not capsys.readouterr().err
@@ -78,7 +79,7 @@ def test_analyze_prints_the_channels_and_names_outliers(tmp_path, capsys):
         lines[2:], ("w1", "w2"), "41", recipe.ranges, strict=False
     ):
         assert line.split() == [name, count, *(f"{limit:.6g}" for limit in limits)]
-    assert lines[4].endswith("their channel: plate/D01_w1.tif")
+    assert lines[4].endswith(f"their channel: plate{os.sep}D01_w1.tif")
 
 
 def test_enhance_names_its_model_and_what_it_left_unchanged(capsys):

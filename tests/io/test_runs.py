@@ -202,6 +202,7 @@ def test_overwrite_spares_a_group_that_is_more_than_an_image(source, tmp_path):
     assert enhance_file(source / "a.png", tmp_path / "project.zarr/image.zarr", overwrite=True)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="symbolic links need a privilege")
 def test_folders_links_and_memory_that_fail_spare_the_rest(source, tmp_path, monkeypatch):
     def iterdir(folder, original=Path.iterdir):
         if folder.name == "locked":  # Permissions do not bind root, as which CI runs.
@@ -229,7 +230,7 @@ def test_results_and_unknown_formats_in_a_folder_are_passed_over_and_named(sourc
     (source / "c.oir").write_bytes(b"OLYMPUSRAWFORMAT" + bytes(500))
     with pytest.warns(UserWarning, match="passed over") as notes:
         assert names(enhance_file(source, tmp_path / "out")) == ["a.png", "b.png"]
-    assert [str(note.message).rpartition("/")[2] for note in notes] == ["c.oir", "bright.jpg"]
+    assert [str(note.message).rpartition(os.sep)[2] for note in notes] == ["c.oir", "bright.jpg"]
     assert enhance_file(earlier, tmp_path / "named.png", **NEUTRAL)
 
 

@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,7 +53,8 @@ def test_a_run_resumes_without_redoing_files(photos, tmp_path):
 
 
 def test_an_input_is_never_overwritten(photos, tmp_path):
-    (tmp_path / "soft.png").symlink_to(photos / "a.png")
+    link = Path.hardlink_to if sys.platform == "win32" else Path.symlink_to  # Needs no privilege.
+    link(tmp_path / "soft.png", photos / "a.png")
     (tmp_path / "hard.png").hardlink_to(photos / "a.png")
     original = (photos / "a.png").read_bytes()
     for target in (photos / "sub/../a.png", photos, tmp_path / "soft.png", tmp_path / "hard.png"):
@@ -118,6 +120,7 @@ def test_a_failure_leaves_the_earlier_output_whole(tmp_path, monkeypatch, name):
     assert (listing(tmp_path), read_record(tmp_path / name)) == (files, record)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs resource limits")
 def test_a_full_disk_or_a_kill_leaves_no_output(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", micrograph())
     script = """

@@ -1,5 +1,6 @@
 """The ops behave like torch's own."""
 
+import sys
 import threading
 
 import pytest
@@ -45,7 +46,8 @@ def test_opcheck(name, layout, real_device):
 
 def test_compile_as_one_graph_for_any_size(name, real_device):
     op = getattr(ops, name)
-    compiled = torch.compile(op, fullgraph=True, dynamic=True)
+    backend = "aot_eager" if sys.platform == "win32" else "inductor"  # That needs Visual Studio.
+    compiled = torch.compile(op, fullgraph=True, dynamic=True, backend=backend)
     for shape in [(2, 3, 13, 17), (4, 3, 20, 12)]:
         tensors = inputs_for(name, shape, torch.float32, real_device)
         grad = incoming_gradient(name, tensors[0])
@@ -149,6 +151,7 @@ class Results(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
 def test_in_forked_dataloader_workers(name):
     results = Results(name)
     expected = results[0]  # Also starts the threads that a forked worker must not wait for.
