@@ -1,6 +1,8 @@
 """The `lowlight` command. It imports torch only once the arguments have been parsed."""
 
 import contextlib
+import gc
+import importlib
 import io
 import logging
 import signal
@@ -20,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # An exception, unlike the default action, removes what is half written.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        if arguments is None:
+            _import_torch_for_good()
         from lowlight_ext.cli import commands
 
         with warnings.catch_warnings(action="default", category=UserWarning), _reporting():
@@ -34,6 +38,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+def _import_torch_for_good() -> None:
+    """Searching its objects for garbage, as it loads and at exit, takes a quarter of a short run."""
+    gc.disable()
+    importlib.import_module("torch")
+    gc.freeze()
+    gc.enable()
 
 
 @contextlib.contextmanager
