@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _import_torch_for_good() -> None:
-    """Searching its objects for garbage, as it loads and at exit, takes a quarter of a short run."""
+    """Searching its objects for garbage, as it loads and at exit, is a quarter of a short run."""
     gc.disable()
     importlib.import_module("torch")
     gc.freeze()

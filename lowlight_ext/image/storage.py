@@ -35,8 +35,11 @@ def block_shape(chunks: Sequence[int], wanted: Sequence[int], itemsize: int) -> 
 
 def gathered(source: Source, places: Sequence[Index]) -> Iterator[NDArray[Any]]:
     """Yield the pixels at each place. What later places need of a chunk is kept for them."""
-    chunks = chunks_of(source)
-    if chunks is None or len(places) == 1:
+    if box := filled_by(places, source.dtype.itemsize):
+        pixels = np.asanyarray(source[box])
+        yield from (pixels[relative_to(place, box)] for place in places)
+        return
+    if (chunks := chunks_of(source)) is None:
         yield from (np.asanyarray(source[place]) for place in places)
         return
     sides = block_shape(chunks, shape_of(places[0]), source.dtype.itemsize)
@@ -55,6 +58,15 @@ def gathered(source: Source, places: Sequence[Index]) -> Iterator[NDArray[Any]]:
                     own = pixels if part == box else pixels[relative_to(part, box)].copy()
                     held[owner].append((part, own))
         yield assembled(place, held.pop(number))
+
+
+def filled_by(places: Sequence[Index], itemsize: int) -> Index | None:
+    """Return a box that is easy to hold and that the places fill, if there is one."""
+    if len(places) == 1:
+        return places[0]
+    size = math.prod(shape_of(box := _hull(places)))
+    is_filled = size <= sum(math.prod(shape_of(place)) for place in places)
+    return box if is_filled and size * itemsize <= _BLOCK_BYTES else None
 
 
 def assembled(place: Index, parts: Sequence[Part]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """From one file to another, through the same path as `enhance`."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,8 @@ from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
+
+_LOADED_BYTES = 2**26
 
 
 class Done(NamedTuple):
@@ -47,6 +50,8 @@ class Conversion:
         images = settings.settle(source, document)
         outlines = [outline(image.series, settings.options) for image in images]
         formats.check_writable(target, document, outlines)
+        if not all(prescribed) and _is_worth_loading(document):
+            images = settings.settle(source, formats.loaded(document))
         self.done = Done([], [])
         self.plans = [
             Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
@@ -91,6 +96,12 @@ def outline(series: Series, options: Options) -> Output:
     """Return enough of an output to tell whether a format can hold it."""
     dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
     return Output(series, dtype.newbyteorder("="), [], lambda _: {})
+
+
+def _is_worth_loading(document: Document) -> bool:
+    """Its chunks would otherwise be decoded for the analysis, and then again."""
+    nbytes = sum(math.prod(s.pixels.shape) * s.pixels.dtype.itemsize for s in document.series)
+    return nbytes <= _LOADED_BYTES and any(series.chunks for series in document.series)
 
 
 def _completed(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lowlight_ext.image.axes import Index, Layout, Source, pieces, shape_of
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
-from lowlight_ext.image.storage import block_shape, chunks_of, gathered
+from lowlight_ext.image.storage import block_shape, chunks_of, filled_by, gathered
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _LEAST_PER_IMAGE = 2**20
@@ -32,7 +32,7 @@ def sample(
     pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
     places = list(_cells(layout, pixels, most))
     cells: Any = gathered(image, places)
-    if is_dask(image):
+    if is_dask(image) and not filled_by(places, image.dtype.itemsize):
         # Together, so that no chunk is made twice.
         cells = sys.modules["dask"].compute(*(image[index] for index in places))
     for index, cell in zip(places, cells, strict=True):

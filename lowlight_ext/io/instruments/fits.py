@@ -50,10 +50,12 @@ def _series(part: Any) -> Series:
     name = part.name if part.name != "PRIMARY" else ""
     # Extensions hold different quantities, such as a variance, which must not share a range.
     channel = " ".join(filter(None, [name, str(part.header.get("FILTER", "")).strip()]))
+    rows = (*[1] * (len(part.shape) - 1), part.shape[-1])  # astropy reads parts of them one by one.
     return Series(
         OnDemand(tuple(part.shape), dtype, read_part),
         "YX".rjust(len(part.shape), "Q"),
         name=name or None,
         channel_names=(channel,) if channel else (),
+        chunks=tuple(map(int, getattr(part, "tile_shape", rows))),
         description=part.header.tostring(sep="\n", endcard=False, padding=False),
     )

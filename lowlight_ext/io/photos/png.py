@@ -39,7 +39,15 @@ def chunks(path: Path) -> list[Chunk]:
 def encode(pixels: NDArray[Any], palette: NDArray[np.uint8] | None, more: Iterable[Chunk]) -> bytes:
     file = io.BytesIO()
     if palette is None:
-        encoded = bytes(imagecodecs.png_encode(pixels, level=_EFFORT))
+        # Searching a photo for more than runs takes three times as long, and finds nothing.
+        encoded = bytes(
+            imagecodecs.png_encode(
+                pixels,
+                level=_EFFORT,
+                strategy=imagecodecs.PNG.STRATEGY.RLE,
+                filter=imagecodecs.PNG.FILTER.PAETH,
+            )
+        )
     else:
         picture = Image.fromarray(pixels)
         picture.putpalette(palette.tobytes())

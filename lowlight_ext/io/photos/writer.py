@@ -73,7 +73,8 @@ def write(path: Path, target: Path, document: Document, outputs: list[Output]) -
     if name == "JPEG":
         options = _for_jpeg(options, output, series, record, kept, target)
     elif name == "WebP":
-        options |= {"lossless": True, "exact": True}
+        # The default effort takes 15 times as long, for a file that is a seventh smaller.
+        options |= {"lossless": True, "exact": True, "quality": 0, "method": 0}
     _image(pixels, palette, indexed=name == "BMP").save(path, name, **options)
     if name == "BMP":
         write_bytes(sidecar(target), record.encode())

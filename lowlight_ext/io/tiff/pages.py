@@ -3,16 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Literal
 
 import imagecodecs
 import numpy as np
 
 from lowlight_ext.image.axes import Source
+from lowlight_ext.io.workers import IN_TURN, threads
 
 _STRIP_BYTES = 2**18
 _TILE_SIDE = 512
 _EFFORT = 1  # Noise hardly compresses, so more only takes longer.
+_PAGE_BYTES_FOR_THREADS = 2**19
 
 
 def segments(
@@ -33,7 +37,7 @@ def segments(
         # Every reader knows deflate. With a predictor as well, ImageJ shows noise.
         options["compression"] = "adobe_deflate"
 
-    def encoded() -> Iterator[bytes]:
+    def raw() -> Iterator[bytes]:
         corners = itertools.product(
             np.ndindex(pixels.shape[:y]), range(0, height, rows), range(0, width, columns)
         )
@@ -43,8 +47,13 @@ def segments(
             part = part.reshape(*part.shape[y : y + 2], samples)
             if tiled:
                 part = np.pad(part, [(0, rows - len(part)), (0, columns - part.shape[1]), (0, 0)])
-            content = part.astype(dtype.newbyteorder(order), copy=False).tobytes()
-            yield bytes(imagecodecs.deflate_encode(content, _EFFORT)) if compressed else content
+            yield part.astype(dtype.newbyteorder(order), copy=False).tobytes()
+
+    def deflated() -> Iterator[bytes]:
+        is_large = height * width * samples * dtype.itemsize >= _PAGE_BYTES_FOR_THREADS
+        with threads() if is_large else nullcontext(IN_TURN) as workers:
+            tasks = (partial(imagecodecs.deflate_encode, content, _EFFORT) for content in raw())
+            yield from (bytes(encoded()) for encoded in workers.run(tasks))
 
     shape = (math.prod(pixels.shape[:y]), height, width, samples)[: 4 if samples > 1 else 3]
-    return encoded(), options | {"shape": shape, "dtype": dtype}
+    return deflated() if compressed else raw(), options | {"shape": shape, "dtype": dtype}
