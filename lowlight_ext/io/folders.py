@@ -1,5 +1,6 @@
 """Finds images in folders, pairs them, and decides where results go."""
 
+import functools
 import os
 import unicodedata
 from collections import Counter
@@ -113,19 +114,28 @@ def outputs_in(target: Path, wishes: Sequence[tuple[Path, str]], suffix: str | N
 
 def check_distinct(outputs: Mapping[Path, Path], inputs: Sequence[Path]) -> None:
     """No output, given with its source, is an input or that of another."""
+    real_folder = functools.cache(_real)
+
+    def real(path: Path) -> Path:
+        is_plain = not path.is_symlink() and not path.is_dir()
+        return real_folder(path.parent) / path.name if is_plain else _real(path)
+
+    @functools.cache
+    def around(folder: Path) -> list[tuple[int, int]]:
+        return [_identity(each) for each in (folder, *folder.parents) if each.exists()]
+
     identities = {_identity(source): source for source in inputs}
-    around = {parent: source for source in inputs for parent in _real(source).parents}
-    around_inputs = {_identity(parent): source for parent, source in around.items()}
+    homes = {real(source).parent: source for source in inputs}
+    around_inputs = {key: source for home, source in homes.items() for key in around(home)}
     writers: dict[str, Path] = {}
     for source, output in outputs.items():
         format_for(output)
-        places = [p for p in (output, *_real(output).parents) if p.exists()]
-        harmed = [identities[key] for key in map(_identity, places) if key in identities]
-        if output.exists() and _identity(output) in around_inputs:
-            harmed.append(around_inputs[_identity(output)])
+        place, own = real(output), [_identity(output)] if output.exists() else []
+        harmed = [identities[key] for key in own + around(place.parent) if key in identities]
+        harmed += [around_inputs[key] for key in own if key in around_inputs]
         if harmed:
             raise ValueError(f"writing {output} would change the input {harmed[0]}: choose another")
-        if (name := _spelling(_real(output))) in writers:
+        if (name := _spelling(place)) in writers:
             raise ValueError(f"{writers[name]} and {source} would both be written to {output}")
         writers[name] = source
 

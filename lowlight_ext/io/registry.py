@@ -155,7 +155,8 @@ def format_of(path: Path) -> Format:
 
 def format_for(target: Path) -> Format:
     """Return the format that the suffix of an output asks for."""
+    suffix = target.suffix.lower()
     for each in FORMATS:
-        if each.writer_module and _named(target, *each.suffixes):
+        if each.writer_module and suffix in each.suffixes:
             return each
     raise ValueError(f"cannot write {target}: its suffix must be one of {', '.join(WRITABLE)}")

@@ -19,7 +19,7 @@ def work_of(entry: Entry, settings: Settings, prescribed: Sequence[Recipe | None
     """Digest all that a result depends on, but for the weights, which its record names."""
     numbers = [r and (r.ranges, r.noise, list(map(asdict, r.curves))) for r in prescribed]
     return {
-        "settings": settings.fingerprint(),
+        "settings": settings.fingerprint,
         "input": entry.fingerprint(),
         "ranges": fingerprints.of_values(numbers),
     }
@@ -63,7 +63,7 @@ def in_the_way(output: Path, problem: str) -> FileExistsError:
 def _made_with(document: Document, settings: Settings) -> bool:
     return all(
         (record := series.record) is not None
-        and record.get(WORK_KEY, {}).get("settings") == settings.fingerprint()
+        and record.get(WORK_KEY, {}).get("settings") == settings.fingerprint
         and settings.has_weights_of(Recipe.from_record(record))
         for series in document.series
     )

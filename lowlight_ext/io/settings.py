@@ -1,5 +1,6 @@
 """What the user asked for, for all the files of a run."""
 
+import functools
 import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -55,6 +56,7 @@ class Settings:
         named = document.kind != "imagej"
         return [self._settled(path, series, named=named) for series in document.series]
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Digest what was asked for. Weights may move, so they are compared by their hash."""
         options = replace(self.options, model="auto" if self.options.model == "auto" else "")

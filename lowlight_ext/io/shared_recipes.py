@@ -105,7 +105,7 @@ class SharedRecipes:
         self.files.append(path)
 
     def _is_reusable(self, saved: _Saved) -> bool:
-        is_alike = saved.settings == self._settings.fingerprint()
+        is_alike = saved.settings == self._settings.fingerprint
         return self._resume and is_alike and self._settings.has_weights_of(saved.recipe)
 
     def _with_weights(self, recipe: Recipe) -> Recipe:
@@ -118,7 +118,7 @@ class SharedRecipes:
         )
 
     def _save(self, path: Path, plate: Kind, inputs: set[str]) -> None:
-        settings = self._settings.fingerprint()
+        settings = self._settings.fingerprint
         origin = {"kind": _digest(plate), "settings": settings, "inputs": sorted(inputs)}
         content = self._recipes[plate].record() | {_ORIGIN: origin}
         write_bytes(path, f"{json.dumps(content, indent=2)}\n".encode())
