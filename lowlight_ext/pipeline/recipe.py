@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -157,7 +157,13 @@ class Recipe:
             raise ValueError("its noise must be finite, and 0 or more")
 
     def _as_json(self) -> dict[str, Any]:
-        return json.loads(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}))
+        content = {"format_version": FORMAT_VERSION, **_fields_of(self)}
+        return json.loads(json.dumps(content, default=_fields_of))
+
+
+def _fields_of(instance: Any) -> dict[str, Any]:
+    """Unlike `asdict` this copies nothing, which counts in a folder of small files."""
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
 
 
 def _field(record: Mapping[str, Any], name: str, kind: Any) -> Any:
