@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=int, default=2000)
     count = parser.parse_args().files
-    warnings.filterwarnings("ignore", ".*the recipe clips")
+    warnings.filterwarnings("ignore", ".*the (recipe clips|shared range)")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         kinds = [(64, ".tif"), (256, ".tif"), (256, ".png")]

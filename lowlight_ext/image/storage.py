@@ -24,6 +24,12 @@ def chunks_of(source: object) -> tuple[int, ...] | None:
     return tuple(int(np.max(sides)) for sides in chunks) if chunks else None
 
 
+def read(source: Source, index: Index) -> NDArray[Any]:
+    """Keep any mask, which dask drops when NumPy asks it for an array."""
+    part = source[index]
+    return np.asanyarray(part.compute() if hasattr(part, "compute") else part)
+
+
 def block_shape(chunks: Sequence[int], wanted: Sequence[int], itemsize: int) -> tuple[int, ...]:
     """Return a shape of whole chunks that covers `wanted`, as far as that is easy to hold."""
     sides = list(chunks)
@@ -36,11 +42,11 @@ def block_shape(chunks: Sequence[int], wanted: Sequence[int], itemsize: int) -> 
 def gathered(source: Source, places: Sequence[Index]) -> Iterator[NDArray[Any]]:
     """Yield the pixels at each place. What later places need of a chunk is kept for them."""
     if box := filled_by(places, source.dtype.itemsize):
-        pixels = np.asanyarray(source[box])
+        pixels = read(source, box)
         yield from (pixels[relative_to(place, box)] for place in places)
         return
     if (chunks := chunks_of(source)) is None:
-        yield from (np.asanyarray(source[place]) for place in places)
+        yield from (read(source, place) for place in places)
         return
     sides = block_shape(chunks, shape_of(places[0]), source.dtype.itemsize)
     wanted: dict[tuple[int, ...], list[tuple[int, Index]]] = defaultdict(list)
@@ -52,7 +58,7 @@ def gathered(source: Source, places: Sequence[Index]) -> Iterator[NDArray[Any]]:
         for block, _ in _cut(place, sides):
             if parts := wanted.pop(block, None):
                 box = _hull(part for _, part in parts)
-                pixels = np.asanyarray(source[box])
+                pixels = read(source, box)
                 for owner, part in parts:
                     # A view would keep the whole box alive.
                     own = pixels if part == box else pixels[relative_to(part, box)].copy()
@@ -127,7 +133,7 @@ class ReadAhead:
         if common(index, self._place) != index:
             self._pixels = np.empty(0)
             self._place = self._grown(index)
-            self._pixels = np.asanyarray(self._source[self._place])
+            self._pixels = read(self._source, self._place)
         return self._pixels[relative_to(index, self._place)]
 
     def _grown(self, index: Index) -> Index:

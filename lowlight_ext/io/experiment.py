@@ -210,9 +210,9 @@ def _in_order(image: Settled, names: tuple[str, ...]) -> Settled:
 def _peak(sample: Sample) -> NDArray[Any]:
     found, cells = [], list(sample.cells)
     for cell in cells[:: -(-len(cells) // _CELLS_FOR_A_PEAK)]:
-        values = np.nan_to_num(
-            cell.pixels.reshape(len(cell.pixels), -1), nan=-np.inf, posinf=-np.inf
-        )
+        values = cell.pixels.reshape(len(cell.pixels), -1)
+        if values.dtype.kind == "f":
+            values = np.nan_to_num(values, nan=-np.inf, posinf=-np.inf)
         rank = min(_PEAK_RANK, values.shape[1])
         found.append(np.partition(values, -rank, axis=1)[:, -rank].astype(float))
     peaks = np.max(found, axis=0)

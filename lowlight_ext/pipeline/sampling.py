@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lowlight_ext.image.axes import Index, Layout, Source, pieces, shape_of
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
-from lowlight_ext.image.storage import block_shape, chunks_of, filled_by, gathered
+from lowlight_ext.image.storage import block_shape, chunks_of, filled_by, gathered, read
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _LEAST_PER_IMAGE = 2**20
@@ -51,7 +51,7 @@ def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:
         blocks = block_shape(chunks, sides, image.dtype.itemsize)
         sides = tuple(sides[a] if a == layout.channel else side for a, side in enumerate(blocks))
     for index in pieces(layout.shape, sides):
-        yield unmasked(layout.to_batch(np.asanyarray(image[index])))[:, : layout.channels]
+        yield unmasked(layout.to_batch(read(image, index)))[:, : layout.channels]
 
 
 def _cells(layout: Layout, pixels: int, most: int) -> Iterator[Index]:

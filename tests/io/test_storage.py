@@ -56,6 +56,7 @@ def test_any_places_come_from_chunks_that_are_decoded_once(chunks, places):
 @pytest.mark.parametrize("chunks", [(12, 32, 32), (1, 96, 128), (5, 7, 128)])
 def test_the_analysis_decodes_each_chunk_once_and_finds_the_same(monkeypatch, chunks):
     monkeypatch.setattr(sampling, "_CELL_SIDE", 40)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**15)
     stack = micrograph((12, 96, 128))
     for in_range, passes in (("auto", 1), ("image", 2)):
         source = Counted(stack, chunks)
@@ -96,6 +97,7 @@ def test_a_large_tiff_is_decoded_once_for_its_analysis(tmp_path, monkeypatch, la
     tifffile.imwrite(tmp_path / "a.tif", plane, compression="zlib", **layout)
     monkeypatch.setattr(tiff_pixels, "_SMALL_BYTES", 100)
     monkeypatch.setattr(sampling, "_CELL_SIDE", 32)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**12)
     monkeypatch.setattr(tifffile.TiffPage, "decode", property(decoder))
     assert analyze_files(tmp_path / "a.tif").ranges == analyze(plane).ranges
     assert set(decoded.values()) == {1}
@@ -126,6 +128,7 @@ def test_an_xarray_that_is_still_in_its_store_stays_there(tmp_path, monkeypatch)
 
     stored = xr.open_zarr(tmp_path, chunks=None, consolidated=False)["a"]
     monkeypatch.setattr(zarr.Array, "__getitem__", fetch)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", stack.nbytes // 4)
     assert np.array_equal(enhance(stored, tile_size=32), enhance(stack, tile_size=32))
     assert 0 < max(read) < 12
 

@@ -72,6 +72,7 @@ def test_large_and_empty_chunks(monkeypatch, model):
     result, expected = (enhance(each, model=model, tile_size=64) for each in (lazy, image))
     assert np.array_equal(result.compute().data, expected.data)
     assert np.array_equal(result.compute().mask, expected.mask)
+    assert analyze(lazy, in_range="image").ranges == analyze(image, in_range="image").ranges
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
