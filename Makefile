@@ -9,8 +9,9 @@ NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 demo: .venv/built
 	$(BIN)/lowlight demo
 
+test: WORKERS ?= 2
 test: .venv/built .venv/dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -p xdist --numprocesses $(WORKERS) --dist loadgroup
 
 # The file tests, with each library that they use at the lower bound in pyproject.toml.
 test-oldest: .venv/built .venv/dev

@@ -32,3 +32,21 @@ def data():
     if not os.environ.get("LOWLIGHT_DATA"):
         pytest.skip("LOWLIGHT_DATA does not name the folder of reference data")
     return Path(os.environ["LOWLIGHT_DATA"]).resolve(strict=True)
+
+
+@pytest.fixture
+def two_threads():
+    """`make test` gives torch one thread in each worker."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keep the GUI's tests on one worker, as two windows would compete for the focus."""
+    if config.pluginmanager.has_plugin("xdist"):
+        for item in items:
+            if item.path.parent.name == "plugin":
+                item.add_marker(pytest.mark.xdist_group("gui"))

@@ -152,6 +152,7 @@ class Results(torch.utils.data.Dataset):
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+@pytest.mark.usefixtures("two_threads")
 def test_in_forked_dataloader_workers(name):
     results = Results(name)
     expected = results[0]  # Also starts the threads that a forked worker must not wait for.
@@ -172,6 +173,7 @@ def test_same_bits_with_any_number_of_threads(name):
     torch.testing.assert_close(runs[1:], runs[:1] * 3, rtol=0, atol=0)
 
 
+@pytest.mark.usefixtures("two_threads")
 def test_from_several_python_threads(name):
     tensors, results = inputs_for(name, (4, 3, 96, 96)), []
     op = getattr(ops, name)
