@@ -178,7 +178,9 @@ def _worded(client: Client) -> Iterator[None]:
         raise ValueError(f"{count} workers died on it, perhaps for lack of memory") from error
     except Exception as error:
         if isinstance(error, CancelledError) or client.status != "running":
-            raise RunError(f"lost the dask scheduler: {error}. Pass --resume to go on") from error
+            raise RunError(
+                "the dask scheduler is gone, or has cancelled the run: pass --resume to go on"
+            ) from error
         raise
 
 

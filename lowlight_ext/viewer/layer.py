@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowlight_ext.image.axes import ChannelAxis, Index, check_image, shape_of
+from lowlight_ext.image.storage import chunks_of
 from lowlight_ext.io import formats, units
 from lowlight_ext.io.channels import channel_of
 from lowlight_ext.io.document import Colour, Series, Step
@@ -35,7 +36,8 @@ class Layer:
             return levels[0][index]
 
         self._levels, self._attributes, self._point = levels, attributes, point
-        self.pixels = OnDemand(tuple(map(int, levels[0].shape)), np.dtype(levels[0].dtype), read)
+        shape, dtype = tuple(map(int, levels[0].shape)), np.dtype(levels[0].dtype)
+        self.pixels = OnDemand(shape, dtype, read, chunks_of(levels[0]))
         check_image(self.pixels)
         self.name, metadata = str(attributes.get("name")), attributes.get("metadata", {})
         self.record, self.stated_channel = metadata.get(RECORD_KEY), metadata.get(CHANNEL_KEY, "")

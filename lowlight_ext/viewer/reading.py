@@ -1,8 +1,6 @@
 """Opens a file as lazy layers, one for each channel."""
 
-import contextlib
 import uuid
-import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +12,10 @@ from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Index, Source
 from lowlight_ext.image.ranges import dtype_white
-from lowlight_ext.io import formats
+from lowlight_ext.image.storage import block_shape, chunks_of
 from lowlight_ext.io.channels import channel_of
 from lowlight_ext.io.document import RECORD_KEY, Colour, Series, Step
+from lowlight_ext.io.formats import OpenFile
 from lowlight_ext.viewer.constants import CHANNEL_KEY
 from lowlight_ext.viewer.records import record_of_channel
 
@@ -34,31 +33,27 @@ _COLORMAPS: dict[Colour, str] = {
 }
 
 
-class _OpenFile:
-    """Stays open for as long as any of its layers' pixels are alive."""
+def _lazy(file: OpenFile, pixels: Source, axes: str) -> da.Array:
+    """The file stays open for as long as any of its layers' pixels are alive."""
 
-    def __init__(self, path: Path) -> None:
-        resources = contextlib.ExitStack()
-        weakref.finalize(self, resources.close)
-        self.series = resources.enter_context(formats.opened(path)).series
+    def read(block_info: Any = None, _: object = file) -> NDArray[Any]:
+        index: Index = tuple(slice(*span) for span in block_info[None]["array-location"])
+        return np.asarray(pixels[index], meta.dtype)
 
-    def lazy(self, pixels: Source, axes: str) -> da.Array:
-        def read(block_info: Any = None, _: object = self) -> NDArray[Any]:
-            index: Index = tuple(slice(*span) for span in block_info[None]["array-location"])
-            return np.asarray(pixels[index], meta.dtype)
-
-        sides = [_CHUNK_SIDE if letter in "YXS" else 1 for letter in axes]
-        chunks = da.core.normalize_chunks(tuple(sides), pixels.shape)
-        meta = np.empty((0,) * len(axes), pixels.dtype.newbyteorder("="))
-        return da.map_blocks(read, chunks=chunks, meta=meta, name=f"read-{uuid.uuid4().hex}")
+    sides = tuple(_CHUNK_SIDE if letter in "YXS" else 1 for letter in axes)
+    if stored := chunks_of(pixels):
+        sides = block_shape(stored, list(map(min, sides, pixels.shape)), pixels.dtype.itemsize)
+    chunks = da.core.normalize_chunks(sides, pixels.shape)
+    meta = np.empty((0,) * len(axes), pixels.dtype.newbyteorder("="))
+    return da.map_blocks(read, chunks=chunks, meta=meta, name=f"read-{uuid.uuid4().hex}")
 
 
 def read_layers(path: Path) -> list[LayerData]:
     """Return the pixels and napari's attributes of each channel of each series."""
-    file, stem = _OpenFile(path), path.name.partition(".ome.")[0].removesuffix(path.suffix)
+    file, stem = OpenFile(path), path.name.partition(".ome.")[0].removesuffix(path.suffix)
     layers: list[LayerData] = []
-    for number, series in enumerate(file.series, start=1):
-        name = f"{stem} {series.name or number}" if len(file.series) > 1 else stem
+    for number, series in enumerate(file.document.series, start=1):
+        name = f"{stem} {series.name or number}" if len(file.document.series) > 1 else stem
         layers += _channels(file, path, _with_planes(series), name)
     return layers
 
@@ -72,10 +67,10 @@ def _with_planes(series: Series) -> Series:
     return series
 
 
-def _channels(file: _OpenFile, path: Path, series: Series, name: str) -> Iterator[LayerData]:
+def _channels(file: OpenFile, path: Path, series: Series, name: str) -> Iterator[LayerData]:
     order = sorted(range(len(series.axes)), key=lambda axis: "CYXS".find(series.axes[axis]))
     letters = [series.axes[axis] for axis in order]
-    pixels, count = file.lazy(series.pixels, series.axes).transpose(order), series.size("C")
+    pixels, count = _lazy(file, series.pixels, series.axes).transpose(order), series.size("C")
     shown = [letter for letter in letters if letter != "C" and (letter != "S" or not series.colour)]
     steps = [series.steps.get(letter, Step(1.0)) for letter in shown]
     for number in range(count):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import NEUTRAL, dark_photo, micrograph
 
-from lowlight_ext import analyze, analyze_files, enhance
+from lowlight_ext import analyze, analyze_files, enhance, viewer
 from lowlight_ext.image import storage
 from lowlight_ext.io.tiff import pixels as tiff_pixels
 from lowlight_ext.pipeline import loop, sampling
@@ -101,6 +101,23 @@ def test_a_large_tiff_is_decoded_once_for_its_analysis(tmp_path, monkeypatch, la
     monkeypatch.setattr(tifffile.TiffPage, "decode", property(decoder))
     assert analyze_files(tmp_path / "a.tif").ranges == analyze(plane).ranges
     assert set(decoded.values()) == {1}
+
+
+def test_a_layer_of_a_file_follows_its_chunks(tmp_path, monkeypatch):
+    stack, read = micrograph((12, 24, 32)), Counter()
+    zarr.create_array(tmp_path / "a.zarr", data=stack, chunks=(12, 8, 32), dimension_names=[*"zyx"])
+
+    def fetch(array, index, original=zarr.Array.__getitem__):
+        read[index[1].start] += 1
+        return original(array, index)
+
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**13)
+    ((pixels, attributes),) = viewer.read_layers(tmp_path / "a.zarr")
+    monkeypatch.setattr(zarr.Array, "__getitem__", fetch)
+    layers = [viewer.Layer([pixels], attributes)]
+    (assigned,) = viewer.analyze_layers(layers, together=True, device="cpu")
+    assert assigned.recipe.ranges == analyze(stack).ranges
+    assert read == {0: 1, 8: 1, 16: 1}
 
 
 def test_stored_arrays_are_not_loaded_whole(tmp_path, monkeypatch):
