@@ -15,6 +15,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+# Link-time optimisation would mix the instruction sets. Saying so also spares pybind11's trials.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
 if(MSVC)
   message(FATAL_ERROR "The kernels need GCC or Clang. `pip install .` fetches a Clang by itself.")

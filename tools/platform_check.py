@@ -62,7 +62,9 @@ def windows() -> Guest:
     torch = [each for each in groups["build"] if each.startswith("torch")]
     needs = [*project["dependencies"], *project["optional-dependencies"]["formats"], *torch]
     install(prefix / "Lib/site-packages", "windows", *needs, *groups["test"], "pip")
-    guest = Guest(["wine", prefix / "python.exe"], variables, WINDOWS_TESTS)
+    # Under Wine, Python fails to start if a standard stream is a file.
+    wine = "bash", "-o", "pipefail", "-c", 'true | wine "$@" 2>&1 | cat', "bash"
+    guest = Guest([*wine, prefix / "python.exe"], variables, WINDOWS_TESTS)
     reinstall = "install --quiet --no-index --no-deps --force-reinstall --no-warn-script-location"
     guest.python("-m", "pip", *reinstall.split(), wheel("win_amd64").relative_to(ROOT))
     return guest
