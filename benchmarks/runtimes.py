@@ -54,7 +54,7 @@ class Whole(nn.Module):
         with references, patch.object(kernels, "FASTER_ON", set()):
             if isinstance(self.method, PhotoMethod):
                 source = self.method.denoised(x, window, self.group.parameters, self.survey)
-                toned = passes.finish(source, self.tones, torch.float32)
+                toned = passes.finish(source, self.tones)
             elif self.method.colour:
                 toned = self.method.apply_curve(
                     self.method.infer(x, window, self.group), self.group

@@ -2,24 +2,22 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "core/grid.h"
 #include "cpu/convolution.h"
+#include "cpu/pixels.h"
 
 namespace lowlight::cpu {
 
-enum class Sample { kUint8, kUint16, kFloat32 };
-
-// An N×H×W×C view in which the channels of a pixel are adjacent.
+// An N×H×W×C view of floats in which the channels of a pixel are adjacent.
 struct Images {
-  void* data = nullptr;
-  Sample sample = Sample::kFloat32;
+  float* data = nullptr;
   int64_t count = 0, height = 0, width = 0, channels = 0;
-  int64_t image_stride = 0, row_stride = 0, pixel_stride = 0;  // In samples.
+  int64_t image_stride = 0, row_stride = 0, pixel_stride = 0;
 
-  template <class T = float>
-  T* at(int64_t n, int64_t y, int64_t x) const {
-    return static_cast<T*>(data) + n * image_stride + y * row_stride + x * pixel_stride;
+  LOWLIGHT_INLINE float* at(int64_t n, int64_t y, int64_t x) const {
+    return data + n * image_stride + y * row_stride + x * pixel_stride;
   }
 };
 
@@ -47,22 +45,48 @@ struct WeightedMean {
 // exponents. It sees spread * pixel - centre.
 constexpr int kPhotoInputs = 14, kPhotoOutputs = 15;
 
-// Exposes RGB pixels, mirrors a rim round them and on to the size of `blocks`, and adds the rest.
+// Exposes RGB or grey pixels, mirrors a rim round them and on to the size of `blocks`, and adds the
+// rest.
 struct PhotoInput {
-  Images pixels, blocks;
+  Pixels pixels;
+  Images blocks;
   int rim;
   float scale, gain, spread, centre, conditioning[2];
 };
 
-// Writes (scale * tone_grid(denoised)) ** exponents, for the part of `source` from (top, left) on.
+// Writes (scale * tone_grid(denoised)) ** exponents, for the part from (top, left) on.
 struct PhotoOutput {
-  Images source, outputs, pixels;  // Without the denoiser's `outputs`, `source` is RGB pixels.
+  Pixels source;  // Unless there are `blocks`, and the denoiser's `outputs` for them.
+  Images blocks, outputs;
+  Pixels pixels;  // One channel takes the mean of the colours.
   int64_t top, left;
   Slicing slicing;
   float scale, exponents[3];
-  float source_scale;          // For RGB pixels.
+  float source_scale;          // For pixels.
   float gain, spread, centre;  // For blocks, as they were made.
   float of_changes, of_exponents;
+};
+
+// The next three have planes of one channel with dense rows, as methods/fluorescence has them.
+
+// Keeps from the denoiser what is lone or beyond the knee, or gives that back in `out`.
+struct Taming {
+  Images values, out;
+  float outlier, knee, fully_denoised;
+};
+
+// Writes (denoised + the light that it lost) * scale + shift, for the part from (top, left) on.
+struct Light {
+  Images noisy, denoised, out;
+  int64_t top, left;
+  float most, scale, shift;
+};
+constexpr int kLightCell = 8;
+
+struct MicrographOutput {
+  Images noisy, denoised;
+  Pixels pixels;
+  float amount, exponent, toe, shoulder, tail, exponent_beyond, share_rolled;
 };
 
 struct Inference {
@@ -74,6 +98,16 @@ struct Inference {
   void (*weighted_mean)(const WeightedMean&);
   void (*photo_input)(const PhotoInput&);
   void (*photo_output)(const PhotoOutput&);
+  void (*keep_grey)(const Images& blocks, const Images& outputs);
+  void (*convert)(const Conversion&);
+  // Where the square of a pixel's step from its four neighbours exceeds floor + gain * their mean.
+  std::vector<int64_t> (*standing_out)(const Images& planes, float floor, float gain);
+  void (*tame)(const Taming&);
+  void (*untame)(const Taming&);
+  void (*give_light)(const Light&);
+  void (*micrograph_output)(const MicrographOutput&);
+  void (*to_blocks)(const Images& planes, const Images& blocks);
+  void (*from_blocks)(const Images& blocks, const Images& changes, const Images& planes);
 };
 
 }  // namespace lowlight::cpu

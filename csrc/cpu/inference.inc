@@ -7,6 +7,17 @@ void differences(const Differences&);
 void weighted_mean(const WeightedMean&);
 void photo_input(const PhotoInput&);
 void photo_output(const PhotoOutput&);
+void keep_grey(const Images&, const Images&);
+void convert(const Conversion&);
+std::vector<int64_t> standing_out(const Images&, float, float);
+void tame(const Taming&);
+void untame(const Taming&);
+void give_light(const Light&);
+void micrograph_output(const MicrographOutput&);
+void to_blocks(const Images&, const Images&);
+void from_blocks(const Images&, const Images&, const Images&);
 
-inline constexpr Inference kInference = {conv,        gated,         row_means,   conv_backward,
-                                         differences, weighted_mean, photo_input, photo_output};
+inline constexpr Inference kInference = {
+    conv,        gated,        row_means,         conv_backward, differences,  weighted_mean,
+    photo_input, photo_output, keep_grey,         convert,       standing_out, tame,
+    untame,      give_light,   micrograph_output, to_blocks,     from_blocks};

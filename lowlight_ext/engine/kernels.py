@@ -33,4 +33,4 @@ def channels_last(images: Tensor) -> Tensor:
     """Return N×C×H×W images as the kernels take them, which copies unless channels are last."""
     if images.stride(1) == 1 or images.shape[1] == 1:
         return images
-    return workspace.empty(images.shape, images.dtype).copy_(images)
+    return workspace.empty(images.shape).copy_(images)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.program import Convolution, Program, Value
+from lowlight_ext.networks.fluorescence import FromBlocks, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
 from lowlight_ext.ops.native import to_dlpack
@@ -49,6 +50,20 @@ def _settings(conv: Conv, packed: Tensor, bias: Tensor | None, side: int) -> Con
     outputs, options = len(conv.weight), (conv.zero_padding, conv.downsample, conv.upsample)
     lent = to_dlpack(packed), to_dlpack(packing.pack_bias(bias, outputs))
     return Convolution(*lent, side, outputs, conv.slope, *options)
+
+
+class FrozenToBlocks(nn.Module):
+    def forward(self, planes: Tensor) -> Tensor:
+        blocks = workspace.empty((len(planes), 4, planes.shape[2] // 2, planes.shape[3] // 2))
+        kernels.call("to_blocks", planes.contiguous(), blocks)
+        return blocks
+
+
+class FrozenFromBlocks(nn.Module):
+    def forward(self, blocks: Tensor, change: Tensor) -> Tensor:
+        planes = workspace.empty((len(blocks), 1, 2 * blocks.shape[2], 2 * blocks.shape[3]))
+        kernels.call("from_blocks", blocks, change, planes)
+        return planes
 
 
 class NativeDifferences(nn.Module):
@@ -129,6 +144,8 @@ class _Convolution(torch.autograd.Function):
 StandIns = dict[type[nn.Module], Callable[[Any], nn.Module]]
 FROZEN: StandIns = {
     Conv: FrozenConv,
+    ToBlocks: lambda _: FrozenToBlocks(),
+    FromBlocks: lambda _: FrozenFromBlocks(),
     Chain: lambda _: FrozenChain(),
     Differences: lambda _: NativeDifferences(),
     WeightedMean: lambda _: FrozenWeightedMean(),

@@ -14,7 +14,7 @@ _NONE = -1
 
 
 class Convolution(NamedTuple):
-    """As csrc/inference_binding.h takes it."""
+    """As csrc/inference/layers.h takes it."""
 
     filters: Any
     bias: Any

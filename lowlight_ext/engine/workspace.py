@@ -11,20 +11,20 @@ from torch import Tensor
 
 _KEPT_BYTES = 2**28
 _LINE = 64
-_DTYPES = {torch.float32: np.float32, torch.uint8: np.uint8, torch.uint16: np.uint16}
+_FLOAT = 4
 # Most recently used last. A finaliser may run at any moment, so this needs to work without a lock.
 _idle: deque[NDArray[np.uint8]] = deque()
 
 
-def empty(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
-    """Return a channels-last N×C×H×W tensor, whose memory comes back here when it dies."""
+def empty(shape: tuple[int, ...]) -> Tensor:
+    """Return a channels-last N×C×H×W float32 tensor, whose memory comes back here when it dies."""
     _, channels, height, width = shape
-    size = math.prod(shape) * dtype.itemsize
+    size = math.prod(shape) * _FLOAT
     memory = _take(size + _LINE)
     start = -memory.ctypes.data % _LINE
-    pixel = channels * dtype.itemsize
-    strides = (height * width * pixel, dtype.itemsize, width * pixel, pixel)
-    lent = np.ndarray(shape, _DTYPES[dtype], memory, start, strides)
+    pixel = channels * _FLOAT
+    strides = (height * width * pixel, _FLOAT, width * pixel, pixel)
+    lent = np.ndarray(shape, np.float32, memory, start, strides)
     weakref.finalize(lent, _give_back, memory).atexit = False
     return torch.from_numpy(lent)
 

@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext.engine import kernels
+from lowlight_ext.engine.pixels import Pixels, is_native
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods import transfer
@@ -33,7 +35,7 @@ class Method(ABC, Generic[N, P, L]):
     """Has a network N, parameters P, and layers L that lie between `infer` and `apply_curve`.
 
     Those two work on tensors in which black is 0 and white is 1. `restore` and `tone` convert
-    around them, and a method that has faster ways from and to pixels overrides these.
+    around them, and a method with fused passes overrides `restore` and `write`.
     """
 
     name: ClassVar[str]
@@ -103,10 +105,22 @@ class Method(ABC, Generic[N, P, L]):
         original, missing, options = restored.original, restored.missing, group.options
         if options.keeps_tones and not options.denoise:
             return ranges.cast(original, dtype)
-        result = transfer.cast(self.in_units(restored, group, dtype), dtype)
+        if not options.keeps_tones and is_native(dtype) and kernels.are_faster_on(self.device):
+            full = [(0, ranges.dtype_white(dtype))] * original.shape[1]
+            out = Pixels.empty(
+                original.shape, dtype, group.ranges if options.preserve_range else full
+            )
+            self.write(restored, group, out)
+            result = out.array
+        else:
+            result = transfer.cast(self.in_units(restored, group, dtype), dtype)
         if missing is not None:
             result[missing] = ranges.cast(original[missing], dtype)
         return result
+
+    def write(self, restored: Restored[L], group: Group[P], out: Pixels) -> None:
+        """Set the tones, and convert natively."""
+        Pixels.of_values(self.toned(restored, group)).write_to(out, clamp=True)
 
     def in_units(
         self, restored: Restored[L], group: Group[P], dtype: np.dtype[Any]

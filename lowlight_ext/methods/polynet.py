@@ -37,7 +37,10 @@ class PolyNetMethod(ColourMethod[PolyNet, Parameters, Layers]):
 
     def infer(self, values: Tensor, window: Window, group: Group[Parameters]) -> Layers:
         pixels = as_rgb(values)
-        return Layers(crop(pixels, window.core), self.network(pixels, window.survey, window.core))
+        original = crop(pixels, window.core)
+        if group.options.strength == 0:
+            return Layers(original, original)
+        return Layers(original, self.network(pixels, window.survey, window.core))
 
     def apply_curve(self, layers: Layers, group: Group[Parameters]) -> Tensor:
         strength = group.options.strength

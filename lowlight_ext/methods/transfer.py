@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext.engine import kernels
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
 
@@ -18,6 +20,8 @@ _WRAP = 2**16
 
 def normalised(pixels: NDArray[Any], limits: Sequence[Range], device: torch.device) -> Tensor:
     """Return `ranges.normalise` of the pixels, on `device`."""
+    if kernels.are_faster_on(device):
+        return Pixels.of(ranges.fill_gaps(pixels), limits).values()
     if device.type != "cpu":
         black, span = ranges.black_and_span(limits, pixels.dtype)
         if black.dtype == np.float32:

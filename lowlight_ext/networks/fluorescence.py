@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network, Region, check_option
@@ -33,6 +33,18 @@ def median_of_neighbours(images: Tensor) -> Tensor:
     return images
 
 
+class ToBlocks(nn.Module):
+    """Moves the 2×2 blocks of planes into channels."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        return F.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last)
+
+
+class FromBlocks(nn.Module):
+    def forward(self, blocks: Tensor, change: Tensor) -> Tensor:
+        return F.pixel_shuffle(blocks + change, 2)
+
+
 class Stack(NamedTuple):
     """Has a row for each plane that is to be denoised."""
 
@@ -53,6 +65,7 @@ class Fluorescence(Network):
         super().__init__()
         self.config = {"neighbours": check_option("neighbours", neighbours, 0, 8)}
         self.neighbours = neighbours
+        self.to_blocks, self.from_blocks = ToBlocks(), FromBlocks()
         self.network = UNet(4, 4, equivariant=True)
         if neighbours:
             self.merge = Merge(neighbours)
@@ -75,11 +88,7 @@ class Fluorescence(Network):
                 rows, columns = (slice(span.start // 2, span.stop // 2) for span in part)
                 blocks, borrowed = blocks[..., rows, columns], borrowed[..., rows, columns]
             change = self.chain(self._change_in_stack, blocks, borrowed)
-        return F.pixel_shuffle(blocks + change, 2)[..., :height, :width]
+        return self.from_blocks(blocks, change)[..., :height, :width]
 
     def _change_in_stack(self, blocks: Tensor, borrowed: Tensor) -> Tensor:
         return self.network(blocks, self.borrowed(borrowed))
-
-    @staticmethod
-    def to_blocks(planes: Tensor) -> Tensor:
-        return F.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last)

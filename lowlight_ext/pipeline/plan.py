@@ -82,7 +82,7 @@ class Plan:
         core = tile[layout.y], tile[layout.x]
         outer, _ = widen(core, needs.halo, layout.plane_shape, needs.alignment)
         window = list(layout.at(tile, *outer))
-        if (axis := layout.stack) is not None:
+        if (axis := layout.stack) is not None and self.recipe.options.denoise:
             start, stop = tile[axis].start - needs.stack_halo, tile[axis].stop + needs.stack_halo
             window[axis] = slice(max(start, 0), min(stop, layout.shape[axis]))
         return tuple(window)

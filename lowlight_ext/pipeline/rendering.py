@@ -140,7 +140,7 @@ def _alpha(plan: Plan, batch: NDArray[Any]) -> NDArray[Any] | None:
 
 def _around(plan: Plan, tile: Index, window: Index) -> NDArray[np.intp] | None:
     layout, reach = plan.layout, plan.needs.stack_halo
-    if (axis := layout.stack) is None:
+    if (axis := layout.stack) is None or not plan.recipe.options.denoise:
         return None
     period = 2 * layout.shape[axis] - 2
     places = (

@@ -1,11 +1,12 @@
 // The passes before and after the photo denoiser. They lay pixels out, around the maths of the ops.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "cpu/inference.h"
+#include "cpu/kernels/pixel_rows.h"
 #include "cpu/kernels/slicer.h"
 #include "math/blocks.h"
-#include "math/power_map.h"
 
 namespace lowlight::cpu::LOWLIGHT_ISA {
 
@@ -19,12 +20,20 @@ using math::kBlockSamples;
 using math::kColours;
 using math::kCorners;
 
-// Calls `body(T{}, white)` for the type of the samples.
-template <class Body>
-void with_sample_type(Sample sample, Body body) {
-  if (sample == Sample::kUint8) return body(uint8_t{}, 255.f);
-  if (sample == Sample::kUint16) return body(uint16_t{}, 65535.f);
-  body(float{}, 1.f);
+// Half of kRun, so that all of a Finisher's buffers fit the first-level cache.
+constexpr int kPixels = kRun / 2;
+
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+
+// Reads a run's light, where `scale` times white is white. One channel stands for all three.
+void read_light(const Pixels& from, Position at, int count, float scale, float* const* colours) {
+  read_values(from, at, count, colours);
+  for (int c = 0; c < from.channels; ++c) {
+    for (int i = 0; i < count; i += S::kLanes) {
+      S::store(colours[c] + i, math::to_light<S>(S::load(colours[c] + i) * scale));
+    }
+  }
+  for (int64_t c = from.channels; c < kColours; ++c) std::copy_n(colours[0], count, colours[c]);
 }
 
 // Of a position that may lie outside `size` pixels.
@@ -36,20 +45,13 @@ int64_t source_of(int64_t position, int64_t size, bool mirror) {
 // Finishes runs of a row, which lie in one buffer for each colour.
 class Finisher {
  public:
-  explicit Finisher(const PhotoOutput& op) : op_(op), slicer_(op.slicing) {}
+  explicit Finisher(const PhotoOutput& op) : op_(op), slicer_(op.slicing) {
+    for (int c = 0; c < kColours; ++c) std::fill_n(exponents_[c], kPixels, op.exponents[c]);
+  }
 
   void row_of_pixels(int64_t n, int64_t y, int64_t x, int count) {
     float* const light[] = {light_[0], light_[1], light_[2]};
-    with_sample_type(op_.source.sample, [&](auto type, float white) {
-      const auto* source = op_.source.at<decltype(type)>(n, op_.top + y, op_.left + x);
-      split_colours(source, op_.source_scale / white, count, light[0], light[1], light[2]);
-    });
-    for (int c = 0; c < kColours; ++c) {
-      for (int i = 0; i < count; i += S::kLanes) {
-        S::store(light[c] + i, math::to_light<S>(S::load(light[c] + i)));
-      }
-      std::fill_n(exponents_[c], count, op_.exponents[c]);
-    }
+    read_light(op_.source, {n, op_.top + y, op_.left + x}, count, op_.source_scale, light);
     finish(n, y, x, count, light, 0);
   }
 
@@ -72,31 +74,6 @@ class Finisher {
   }
 
  private:
-  template <class T>
-  static void split_colours(const T* __restrict pixels, float factor, int count,
-                            float* __restrict red, float* __restrict green,
-                            float* __restrict blue) {
-    for (int i = 0; i < count; ++i) {
-      red[i] = float(pixels[3 * i]) * factor;
-      green[i] = float(pixels[3 * i + 1]) * factor;
-      blue[i] = float(pixels[3 * i + 2]) * factor;
-    }
-  }
-
-  template <class T>
-  static void join_colours(const float* __restrict red, const float* __restrict green,
-                           const float* __restrict blue, float white, int count,
-                           T* __restrict pixels) {
-    const auto stored = [white](float value) {
-      return std::is_integral_v<T> ? T(int(value * white + 0.5f)) : T(value);
-    };
-    for (int i = 0; i < count; ++i) {
-      pixels[3 * i] = stored(red[i]);
-      pixels[3 * i + 1] = stored(green[i]);
-      pixels[3 * i + 2] = stored(blue[i]);
-    }
-  }
-
   static void interleave(const float* even, const float* odd, int count, float* __restrict row) {
     for (int i = 0; i < count; ++i) row[2 * i] = even[i], row[2 * i + 1] = odd[i];
   }
@@ -105,15 +82,34 @@ class Finisher {
   static void split_channels(const Images& images, int64_t n, int64_t y, int64_t x, int count,
                              const Rows<float>& rows) {
     const float* pixel = images.at(n, y, x);
-    for (int i = 0; i < count; ++i, pixel += images.pixel_stride) {
+    const int64_t step = images.pixel_stride;
+    int i = 0;
+    for (; i + 4 <= count; i += 4, pixel += 4 * step) {
       LOWLIGHT_UNROLL
+      for (int group = 0; group < kChannels; group += 4) {
+        const int c = std::min(group, kChannels - 4);
+        Four square[4];
+        for (int k = 0; k < 4; ++k)
+          square[k] = *reinterpret_cast<const Four*>(pixel + k * step + c);
+        transpose(square);
+        for (int k = 0; k < 4; ++k) *reinterpret_cast<Four*>(rows[c + k] + i) = square[k];
+      }
+    }
+    for (; i < count; ++i, pixel += step) {
       for (int c = 0; c < kChannels; ++c) rows[c][i] = pixel[c];
     }
   }
 
+  static LOWLIGHT_INLINE void transpose(Four (&v)[4]) {
+    const auto low = [](Four a, Four b) { return Four{a[0], b[0], a[1], b[1]}; };
+    const auto high = [](Four a, Four b) { return Four{a[2], b[2], a[3], b[3]}; };
+    const Four a = low(v[0], v[2]), b = low(v[1], v[3]), c = high(v[0], v[2]), d = high(v[1], v[3]);
+    v[0] = low(a, b), v[1] = high(a, b), v[2] = low(c, d), v[3] = high(c, d);
+  }
+
   // Leaves the light of each sample in `samples_`, and the exponents at the end of `outputs_`.
   void denoise(int64_t n, int64_t y, int64_t x, int count) {
-    split_channels<kBlockSamples>(op_.source, n, y, x, count, samples_);
+    split_channels<kBlockSamples>(op_.blocks, n, y, x, count, samples_);
     split_channels<kPhotoOutputs>(op_.outputs, n, y, x, count, outputs_);
     const V undoing = S::all(1 / op_.gain);
     for (int i = 0; i < count; i += S::kLanes) {
@@ -139,29 +135,34 @@ class Finisher {
               int first_exponent) {
     slicer_.start(n, y, x, count);
     slicer_.tone(colours, count);
+    const V one = S::all(1), least = S::all(std::numeric_limits<float>::min());
+    const float scale = op_.scale;
     for (int c = 0; c < kColours; ++c) {
+      float* values = colours[c];
+      const float* exponents = exponents_[c] + first_exponent;
       for (int i = 0; i < count; i += S::kLanes) {
-        const V value = math::clamp_to_unit<S>(S::load(colours[c] + i) * op_.scale);
-        const V exponent = S::load(exponents_[c] + first_exponent + i);
-        S::store(colours[c] + i, math::Power<S>(value, exponent, V{}).value());
+        const V value = S::min(S::load(values + i) * scale, one);
+        const V raised = S::positive_power(S::max(value, least), S::load(exponents + i));
+        S::store(values + i, value > V{} ? raised : V{});
       }
     }
-    with_sample_type(op_.pixels.sample, [&](auto type, float white) {
-      auto* target = op_.pixels.at<decltype(type)>(n, y, x);
-      join_colours(colours[0], colours[1], colours[2], white, count, target);
-    });
+    for (int i = 0; i < count && op_.pixels.channels == 1; ++i) {
+      colours[0][i] = (colours[0][i] + colours[1][i] + colours[2][i]) / kColours;
+    }
+    write_values(colours, count, op_.pixels, {n, y, x});
   }
 
   const PhotoOutput& op_;
   Slicer<float> slicer_;
-  Rows<float> samples_{kBlockSamples, kRun / 2 + 1}, outputs_{kPhotoOutputs, kRun / 2 + 1};
-  Rows<float> light_{kColours, kRun + 2}, exponents_{kColours, kRun + 2};
+  Rows<float> samples_{kBlockSamples, kPixels / 2 + 1}, outputs_{kPhotoOutputs, kPixels / 2 + 1};
+  Rows<float> light_{kColours, kPixels + 2}, exponents_{kColours, kPixels + 2};
 };
 
 }  // namespace
 
 void photo_input(const PhotoInput& op) {
-  const Images &pixels = op.pixels, &blocks = op.blocks;
+  const Pixels& pixels = op.pixels;
+  const Images& blocks = op.blocks;
   const int width = int(pixels.width), padded = int(2 * blocks.width);
   const int64_t rimmed_height = pixels.height + 2 * op.rim, rimmed_width = width + 2 * op.rim;
   const bool mirror = blocks.height < rimmed_height && blocks.width < rimmed_width;
@@ -170,48 +171,61 @@ void photo_input(const PhotoInput& op) {
     return source_of(source_of(position, size + 2 * op.rim, mirror) - op.rim, size, true);
   };
   parallel_for(blocks.count * blocks.height, 6 * padded, [&](int64_t begin, int64_t end) {
-    const Rows<float> rows(2, 3 * padded);
+    const Rows<float> rows(2 * kColours, padded);
+    const V gain = S::all(op.gain), spread = S::all(op.spread), centre = S::all(op.centre);
     for (int64_t index = begin; index < end; ++index) {
       const int64_t n = index / blocks.height, y = index % blocks.height;
       for (int half = 0; half < 2; ++half) {
-        float* row = rows[half] + 3 * op.rim;
-        with_sample_type(pixels.sample, [&](auto type, float white) {
-          const auto* from = pixels.at<decltype(type)>(n, source(2 * y + half, pixels.height), 0);
-          for (int i = 0; i < 3 * width; ++i) row[i] = float(from[i]) * (op.scale / white);
-        });
-        for (int i = 0; i < 3 * width; i += S::kLanes) {
-          const V light = math::brighten<S>(math::to_light<S>(S::load(row + i)), S::all(op.gain));
-          S::store(row + i, math::from_light<S>(light) * op.spread - op.centre);
+        float* const colours[] = {rows[half] + op.rim, rows[2 + half] + op.rim,
+                                  rows[4 + half] + op.rim};
+        read_light(pixels, {n, source(2 * y + half, pixels.height), 0}, width, op.scale, colours);
+        for (float* row : colours) {
+          for (int i = 0; i < width; i += S::kLanes) {
+            const V light = math::brighten<S>(S::load(row + i), gain);
+            S::store(row + i, math::from_light<S>(light) * spread - centre);
+          }
+          for (int x = 0; x < op.rim; ++x) row[x - op.rim] = row[source(x, width)];
+          for (int x = op.rim + width; x < padded; ++x) row[x - op.rim] = row[source(x, width)];
         }
-        const auto fill = [&](int x) {
-          std::copy_n(row + 3 * source(x, width), 3, rows[half] + 3 * x);
-        };
-        for (int x = 0; x < op.rim; ++x) fill(x);
-        for (int x = op.rim + width; x < padded; ++x) fill(x);
       }
-      const float *upper = rows[0], *lower = rows[1];
-      for (int64_t x = 0; x < blocks.width; ++x, upper += 6, lower += 6) {
-        float* block = blocks.at(n, y, x);
-        for (int c = 0; c < kColours; ++c) {
-          const float square[] = {upper[c], upper[3 + c], lower[c], lower[3 + c]};
-          std::copy_n(square, kCorners, block + kCorners * c);
-        }
-        std::copy_n(op.conditioning, 2, block + kBlockSamples);
+      float* block = blocks.at(n, y, 0);
+      for (int x = 0; x < padded; x += 2, block += blocks.pixel_stride) {
+        LOWLIGHT_UNROLL
+        for (int row = 0; row < 2 * kColours; ++row)
+          memcpy(block + 2 * row, rows[row] + x, 2 * sizeof(float));
+        memcpy(block + kBlockSamples, op.conditioning, sizeof op.conditioning);
+      }
+    }
+  });
+}
+
+// Gives the colours of a neutral block the mean of their changes, and of their exponents.
+void keep_grey(const Images& blocks, const Images& outputs) {
+  parallel_for(blocks.count * blocks.height, 4 * blocks.width, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      for (int64_t x = 0; x < blocks.width; ++x) {
+        const int64_t n = index / blocks.height, y = index % blocks.height;
+        const float* samples = blocks.at(n, y, x);
+        if (!std::equal(samples, samples + 2 * kCorners, samples + kCorners)) continue;
+        Four* changes = reinterpret_cast<Four*>(outputs.at(n, y, x));
+        changes[0] = changes[1] = changes[2] = (changes[0] + changes[1] + changes[2]) / kColours;
+        float* exponents = outputs.at(n, y, x) + kBlockSamples;
+        std::fill_n(exponents, kColours, (exponents[0] + exponents[1] + exponents[2]) / kColours);
       }
     }
   });
 }
 
 void photo_output(const PhotoOutput& op) {
-  const Images& pixels = op.pixels;
+  const Pixels& pixels = op.pixels;
   const bool blocks = op.outputs.data != nullptr;
   const int64_t first = blocks ? op.top / 2 : 0;
   const int64_t rows = blocks ? (op.top + pixels.height + 1) / 2 - first : pixels.height;
   parallel_for(pixels.count * rows, 6 * pixels.width, [&](int64_t begin, int64_t end) {
     Finisher finisher(op);
     // A run's place in the grid is worked out once for all the rows below it.
-    for (int64_t x = 0; x < pixels.width; x += kRun) {
-      const int count = int(std::min<int64_t>(pixels.width - x, kRun));
+    for (int64_t x = 0; x < pixels.width; x += kPixels) {
+      const int count = int(std::min<int64_t>(pixels.width - x, kPixels));
       for (int64_t index = begin; index < end; ++index) {
         const int64_t n = index / rows, y = first + index % rows;
         blocks ? finisher.row_of_blocks(n, y, x, count) : finisher.row_of_pixels(n, y, x, count);

@@ -59,6 +59,7 @@ struct Simd {
 
   // These two touch only `count` elements of memory.
   static LOWLIGHT_INLINE Value load_first(const T* source, int count) {
+    if (__builtin_constant_p(count) && count == kLanes) return load(source);
 #ifdef __AVX512F__
     if constexpr (kSingle) return _mm512_maskz_loadu_ps(__mmask16((1 << count) - 1), source);
 #elif defined(__AVX2__)
@@ -138,26 +139,25 @@ struct Simd {
   static LOWLIGHT_INLINE Value log2(Value x) {
     Value exponent;
     const Value mantissa = split(x, exponent);
-    // log(m) = 2 atanh(s), whose series converges fast for m near 1.
-    const Value s = (mantissa - T(1)) / (mantissa + T(1)), square = s * s;
-    constexpr int kTerms = kSingle ? 5 : 12;
-    Value series = all(T(2 / math::kLn2 / (2 * kTerms - 1)));
-    LOWLIGHT_UNROLL
-    for (int k = kTerms - 2; k >= 0; --k)
-      series = series * square + T(2 / math::kLn2 / (2 * k + 1));
-    return series * s + exponent;
+    return log2_near_one(mantissa) + exponent;
+  }
+
+  // For finite x that are neither 0 nor subnormal, in half the time.
+  static LOWLIGHT_INLINE Value log2_of_normal(Value x) {
+#ifdef __AVX512F__
+    return log2(x);
+#else
+    const Words biased = (Words(x) + (Word(1) << (kMantissaBits - 1))) >> kMantissaBits;
+    const Value exponent = Value(biased + Words(all(kRounder))) - (kRounder + kBias);
+    return log2_near_one(Value(Words(x) - ((biased - kBias) << kMantissaBits))) + exponent;
+#endif
   }
 
   static LOWLIGHT_INLINE Value exp2(Value x) {
     const Value limit = all(T(2 * kBias - 4));  // Past overflow and underflow alike.
-    x = x > limit ? limit : x;
-    x = x < -limit ? -limit : x;
-    const Value shifted = x + kRounder, whole = shifted - kRounder, fraction = x - whole;
-    constexpr int kDegree = kSingle ? 7 : 13;
-    constexpr Taylor kTaylor;
-    Value series = all(kTaylor.term[kDegree]);
-    LOWLIGHT_UNROLL
-    for (int k = kDegree - 1; k >= 0; --k) series = series * fraction + kTaylor.term[k];
+    x = max(-limit, min(limit, x));
+    const Value shifted = x + kRounder, whole = shifted - kRounder;
+    const Value series = exp2_near_zero(x - whole);
 #ifdef __AVX512F__
     if constexpr (kSingle) {
       return _mm512_maskz_scalef_ps(0xffff, series, whole);
@@ -169,6 +169,20 @@ struct Simd {
     const Words biased = Words(shifted) - Words(all(kRounder)) + 2 * kBias, half = biased >> 1;
     return series * Value(half << kMantissaBits) * Value((biased - half) << kMantissaBits);
 #endif
+  }
+
+  // Within this of 0, a power of two is a normal number.
+  static constexpr T kModest = T(std::numeric_limits<T>::max_exponent - 4);
+
+  static LOWLIGHT_INLINE Value exp2_of_modest(Value x) {
+    const Value shifted = x + kRounder;
+    const Value series = exp2_near_zero(x - (shifted - kRounder));
+    return Value(Words(series) + (Words(shifted) << kMantissaBits));
+  }
+
+  // For normal, finite bases. Results that would not be normal stay just within that range.
+  static LOWLIGHT_INLINE Value positive_power(Value base, Value exponent) {
+    return exp2_of_modest(min(max(exponent * log2_of_normal(base), all(-kModest)), all(kModest)));
   }
 
  private:
@@ -197,6 +211,26 @@ struct Simd {
       }
     }
   };
+
+  // log(m) = 2 atanh(s), whose series converges fast for m near 1.
+  static LOWLIGHT_INLINE Value log2_near_one(Value m) {
+    const Value s = (m - T(1)) / (m + T(1)), square = s * s;
+    constexpr int kTerms = kSingle ? 5 : 12;
+    Value series = all(T(2 / math::kLn2 / (2 * kTerms - 1)));
+    LOWLIGHT_UNROLL
+    for (int k = kTerms - 2; k >= 0; --k)
+      series = series * square + T(2 / math::kLn2 / (2 * k + 1));
+    return series * s;
+  }
+
+  static LOWLIGHT_INLINE Value exp2_near_zero(Value x) {
+    constexpr int kDegree = kSingle ? 7 : 13;
+    constexpr Taylor kTaylor;
+    Value series = all(kTaylor.term[kDegree]);
+    LOWLIGHT_UNROLL
+    for (int k = kDegree - 1; k >= 0; --k) series = series * x + kTaylor.term[k];
+    return series;
+  }
 
   // x = mantissa * 2^exponent, with the mantissa in [0.75, 1.5). For 0, infinity and NaN the
   // exponent is the logarithm.

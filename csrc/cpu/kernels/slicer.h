@@ -66,11 +66,17 @@ class Slicer {
   // Turns the light of the run's pixels into their results, in place.
   void tone(Real* const (&colours)[math::kColours], int count) {
     const math::Tones<Real*> tones{buffers_[1], buffers_[2]};
-    for (int i = 0; i < count; i += S::kLanes) {
-      const V light[] = {S::load(colours[0] + i), S::load(colours[1] + i), S::load(colours[2] + i)};
-      S::store(buffers_[0] + i, math::guide<S>(light));
+    if (slicing_.depth == 1 && slicing_.columns.nodes == 1) {
+      std::fill_n(tones.gain, S::round_up(count), nodes_[2][0]);
+      std::fill_n(tones.saturation, S::round_up(count), nodes_[2][1]);
+    } else {
+      for (int i = 0; i < count; i += S::kLanes) {
+        const V light[] = {S::load(colours[0] + i), S::load(colours[1] + i),
+                           S::load(colours[2] + i)};
+        S::store(buffers_[0] + i, math::guide<S>(light));
+      }
+      slice(buffers_[0], count, tones);
     }
-    slice(buffers_[0], count, tones);
     for (int i = 0; i < count; i += S::kLanes) {
       V pixel[] = {S::load(colours[0] + i), S::load(colours[1] + i), S::load(colours[2] + i)};
       math::tone<S>(pixel, {S::load(tones.gain + i), S::load(tones.saturation + i)});

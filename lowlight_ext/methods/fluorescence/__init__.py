@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext import ops
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
 from lowlight_ext.methods import transfer
 from lowlight_ext.methods.base import Method, denoised_by
-from lowlight_ext.methods.fluorescence import padding
+from lowlight_ext.methods.fluorescence import padding, passes
 from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
 from lowlight_ext.methods.fluorescence.defects import Noise
 from lowlight_ext.methods.fluorescence.denoiser import denoise
@@ -20,7 +20,6 @@ from lowlight_ext.methods.fluorescence.parameters import Channel
 from lowlight_ext.methods.messages import Analyser, Experiment, Group, Needs, Restored, Window
 from lowlight_ext.networks import Fluorescence
 
-_TAIL = 0.6  # The power with which the shoulder nears white. A lower one keeps more contrast.
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
 
@@ -80,31 +79,23 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             (black, white), span = group.ranges[0], channel.span
             scale, shift = span / (white - black), (channel.background - black) / (white - black)
             noise = Noise(group.noise / span, channel.gain / span, channel.quantum / span)
-            denoised = denoise(self.network, (values - shift).div_(scale), window, noise)
-            denoised = (denoised * scale).add_(shift)
+            own_scale = (values - shift).div_(scale)
+            denoised = denoise(self.network, own_scale, window, noise, (scale, shift))
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )
         return Layers(noisy, denoised, (rows, columns), window.plane_numbers)
 
     def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
-        channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
-        pixels = denoised_by(amount, layers.noisy, layers.denoised)
-        if strength == 0:
-            return pixels
-        # The toe keeps the slope at black finite, and with it what is left of the noise.
-        exponent, toe = channel.exponent_at(strength), channel.toe_at(amount)
-        ends = pixels.new_tensor([[[[0, 1]]]])
-        black, white = ops.power_map(ends, exponent, eps=toe).flatten()
-        toned = ops.power_map(pixels, exponent, eps=toe).sub_(black).div_(white - black)
-        if channel.shoulder:
-            high = torch.nonzero(toned > 1 - channel.shoulder, as_tuple=True)
-            # Beyond white the curve ignores further strength, which would flatten and so darken it.
-            beyond = pixels[high].clamp_min(1) ** channel.exponent_at(min(strength, 1))
-            lifted = toned[high].clamp_max(1) * beyond
-            rolled = _rolled_off(lifted, channel.shoulder)
-            toned[high] = lifted.clamp_max(1).lerp(rolled, min(4 * strength, 1))
-        return toned
+        if group.options.strength == 0:
+            return denoised_by(group.options.denoise, layers.noisy, layers.denoised)
+        return passes.toned(layers.noisy, layers.denoised, _curve(group))
+
+    def write(self, restored: Restored[Layers], group: Group[Channel], out: Pixels) -> None:
+        if restored.layers is None or group.options.strength == 0:
+            super().write(restored, group, out)
+        else:
+            passes.write(restored.layers.noisy, restored.layers.denoised, _curve(group), out)
 
     def in_units(
         self, restored: Restored[Layers], group: Group[Channel], dtype: np.dtype[Any]
@@ -123,7 +114,15 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         return values
 
 
-def _rolled_off(values: Tensor, shoulder: float) -> Tensor:
-    """Leave 1 - `shoulder` with a slope of 1, and never quite reach 1."""
-    excess = (values - (1 - shoulder)) / (shoulder * _TAIL)
-    return 1 - shoulder * (1 + excess) ** -_TAIL
+def _curve(group: Group[Channel]) -> passes.Curve:
+    channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
+    return passes.Curve(
+        amount,
+        channel.exponent_at(strength),
+        # The toe keeps the slope at black finite, and with it what is left of the noise.
+        channel.toe_at(amount),
+        channel.shoulder,
+        # Beyond white the curve ignores further strength, which would flatten and so darken it.
+        channel.exponent_at(min(strength, 1)),
+        min(4 * strength, 1),
+    )

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from lowlight_ext.engine import kernels
+from lowlight_ext.ops.native import core, to_dlpack
 
 # In deviations of the noise. The network deals with weaker ones, and knows them better from spots.
 _SIGNIFICANT = 12
 _LEAST_QUANTA = 8
 # A point's nearest pixels get 14% of its height even if its σ is only half a pixel.
 _SPILL = 0.06
-_SHARPEST = 4  # A spot of σ 0.6 is this many times as high as its nearest pixels.
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 
@@ -47,13 +50,6 @@ def _medians(rows: Tensor) -> Tensor:
     return rows.sort(dim=1).values[:, (rows.shape[1] - 1) // 2]
 
 
-def plausible_peaks(squares: Tensor) -> Tensor:
-    """Lower the middle of each row of `squares_around` to what a sharp spot would have."""
-    second = squares[:, _SIDES].topk(2, dim=1).values[:, 1]
-    ring = squares[:, _RING].median(dim=1).values.minimum(second)
-    return squares[:, 12].minimum(ring + _SHARPEST * (second - ring))
-
-
 def _is_hot(squares: Tensor, deviation: Tensor, quantum: float) -> Tensor:
     """Say for each row of `squares_around` whether its middle pixel is hot."""
     # The brightest neighbour may be the other half of a pair.
@@ -68,9 +64,7 @@ def without_defects(planes: Tensor, noise: Noise) -> Tensor:
     """Return N×H×W planes in which hot and dead pixels have the median of their neighbours."""
     if not noise.deviation or min(planes.shape[1:]) < 3:
         return planes
-    # A few planes at a time stay in the cache.
-    parts = planes.split(max(2**18 // planes[0].numel(), 1))
-    places = torch.nonzero(torch.cat([_standing_out(part, noise) for part in parts]), as_tuple=True)
+    places = _standing_out(planes, noise)
     if not len(places[0]):
         return planes
     squares = squares_around(planes, places)
@@ -80,9 +74,15 @@ def without_defects(planes: Tensor, noise: Noise) -> Tensor:
     return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
 
 
-def _standing_out(planes: Tensor, noise: Noise) -> Tensor:
+def _standing_out(planes: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+    """Return the places of the few pixels that are worth a closer look."""
+    times = (0.7 * _SIGNIFICANT) ** 2
+    if kernels.are_faster_on(planes.device):
+        limit = times * noise.deviation**2, times * noise.gain
+        found = core.standing_out(to_dlpack(planes[:, None]), *limit)
+        return tuple(map(torch.from_numpy, np.stack(np.unravel_index(found, planes.shape))))
     padded = F.pad(planes, (1, 1, 1, 1), mode="reflect")
     beside = (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2])
     beside = beside.add_(padded[:, 1:-1, 2:]).mul_(0.25)
-    limit = noise.variance(beside).mul_((0.7 * _SIGNIFICANT) ** 2)
-    return beside.sub_(planes).square_() > limit
+    most = noise.variance(beside).mul_(times)
+    return torch.nonzero(beside.sub_(planes).square_() > most, as_tuple=True)

@@ -6,31 +6,32 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
+from lowlight_ext.methods.fluorescence import passes
 from lowlight_ext.methods.fluorescence.defects import Noise, without_defects
+from lowlight_ext.methods.fluorescence.passes import Units
 from lowlight_ext.methods.messages import Window
 from lowlight_ext.networks.base import Region, crop, widen
-from lowlight_ext.networks.fluorescence import (
-    Fluorescence,
-    Stack,
-    compress,
-    expand,
-    median_of_neighbours,
-)
-from lowlight_ext.networks.layers import enlarge, pad_to_multiple, shrink
+from lowlight_ext.networks.fluorescence import Fluorescence, Stack
+from lowlight_ext.networks.layers import pad_to_multiple
 
-_OUTLIER = 4  # Times white, and times the pixel's neighbours.
 _KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
-_FULLY_DENOISED = 8  # Times the knee. Further up, the network's errors would outgrow the noise.
+_NO_KNEE = 1e30  # Beyond any value.
 _DIM = 5  # White, in deviations of its own noise.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
 
 
-def denoise(network: Fluorescence, values: Tensor, window: Window, noise: Noise | None) -> Tensor:
+def denoise(
+    network: Fluorescence,
+    values: Tensor,
+    window: Window,
+    noise: Noise | None,
+    units: Units = (1, 0),
+) -> Tensor:
     """Return the window's tile, for values whose background is near 0 and whose white is near 1.
 
-    Without a measured `noise`, hot pixels stay, and nothing is compressed.
+    Without a measured `noise`, hot pixels stay, and nothing is compressed. With it, the result is
+    scaled and shifted by `units`.
     """
     if noise:
         values = without_defects(values[:, 0], noise)[:, None]
@@ -38,37 +39,17 @@ def denoise(network: Fluorescence, values: Tensor, window: Window, noise: Noise 
     near, core = widen(window.core, network.halo, values.shape, network.alignment)
     own = replace(window, core=near).tile(values)
     lowest, highest = values.aminmax()
-    # The network would smear a little of a lone bright pixel, which is much, over its
-    # surroundings. So those go round it.
-    farthest, lone = float(max(-lowest, highest)), None
-    if farthest > _OUTLIER:
-        median = median_of_neighbours(values)
-        lone = values.abs() > _OUTLIER * median.abs().clamp_min(1)
-        values = torch.where(lone, median, values)
-    if noise and farthest > _KNEE:
-        denoised = expand(_in_batches(network, compress(values, _KNEE), window, near, noise), _KNEE)
-        denoised = own.lerp(denoised, (_FULLY_DENOISED * _KNEE / own.abs()).clamp_max_(1).square_())
+    knee = _KNEE if noise else _NO_KNEE
+    if max(-float(lowest), float(highest)) > min(knee, passes.OUTLIER):
+        denoised = _in_batches(network, passes.tamed(values, knee), window, near, noise)
+        denoised = passes.untamed(own, denoised, knee)
     else:
         denoised = _in_batches(network, values, window, near, noise)
-    if lone is not None:
-        denoised = torch.where(replace(window, core=near).tile(lone), own, denoised)
-    if noise:
-        denoised = _with_light_of(own, denoised, noise, network.alignment)
-    return crop(denoised, core)
-
-
-def _with_light_of(noisy: Tensor, denoised: Tensor, noise: Noise, cell: int) -> Tensor:
-    """Give each region of some 50 pixels across the mean that it had.
-
-    The network misjudges the rate of photons that come one by one, and takes a little of the
-    neighbours' brightness in a stack that bleaches. So many pixels together misjudge neither.
-    """
+    if not noise:
+        return crop(denoised, core)
     # Unlimited, a slight error on something bright would spill into the dark round it.
     most = max(noise.deviation / 2, noise.quantum)
-    lost = shrink(noisy - denoised, cell).clamp_(-most, most)
-    for _ in range(3):
-        lost = F.avg_pool2d(lost, 5, 1, 2, count_include_pad=False)
-    return enlarge(lost, cell, noisy.shape) + denoised
+    return passes.with_light_of(own, denoised, core, most, units)
 
 
 def _in_batches(

@@ -63,6 +63,10 @@ def quantile(ordered: Values, share: float) -> float:
     return float(ordered[int(share * (len(ordered) - 1))])
 
 
+def _middle(ordered: Values) -> float:
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
 def _darkest(
     share: float, levels: Values, fine: Values, coarse: Values
 ) -> tuple[float, float, float]:
@@ -97,7 +101,7 @@ def _gain(blocks: Blocks, background: float, noise: float) -> float:
     for part in np.array_split(lit[np.argsort(heights[lit])], _GAIN_BINS):
         deviation = _deviation(fine[part])
         deviation *= 1.02 + 1.5 / len(part) ** 0.5  # By chance it may have come out low.
-        slopes.append((deviation - noise) / np.median(heights[part]) * (deviation + noise))
+        slopes.append((deviation - noise) / _middle(heights[part]) * (deviation + noise))
     return float(np.nan_to_num(max(sorted(slopes)[1], 0)))
 
 

@@ -4,13 +4,11 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn import functional as F
 
 from lowlight_ext.image.ranges import fill_gaps, gaps
-from lowlight_ext.methods.fluorescence import defects, padding
+from lowlight_ext.methods.fluorescence import padding
+from lowlight_ext.ops.native import core
 
 BLOCK = 4  # Means over this side stand in for the denoised image.
 _AREA = 16  # Each area of this side reports its brightest place.
@@ -123,57 +121,16 @@ class Sampler:
         step = min(finite.size // _FEWEST_PIXELS | 1, _PIXEL_STEP) * self._thinning
         self._pixels.append(finite[::step].astype(np.float64))
         self._largest = max(self._largest, float(finite.max()))
-        exact = np.float32 if cells.dtype.itemsize <= 2 else np.float64
-        planes = torch.from_numpy(fill_gaps(cells, mirrored=True).astype(exact, order="C"))
-        blocks, areas = _measure_planes(planes)
+        # csrc/cpu/measures.cpp gives a grid for each field.
+        blocks, areas = (
+            each.reshape(len(each), -1) for each in core.measures(fill_gaps(cells, mirrored=True))
+        )
         if missing is not None:
-            holes = _block_measures(torch.from_numpy(missing.astype(np.float32, order="C")))[0]
-            blocks = blocks[:, (holes <= holes.min()).flatten()]
-            present = torch.from_numpy((~missing).astype(np.float32, order="C"))
-            areas = areas[:, F.max_pool2d(present, _AREA, ceil_mode=True).flatten() > 0]
-        self._blocks.append(blocks[:, :: self._thinning].double().contiguous().numpy())
-        self._areas.append(areas.double().numpy())
-
-
-def _measure_planes(planes: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the fields of `Blocks` and of `Areas` as rows."""
-    means, fine, coarse = _block_measures(planes)
-    peaks, places = F.max_pool2d(planes, _AREA, ceil_mode=True, return_indices=True)
-    numbers = torch.arange(len(planes)).repeat_interleave(places[0].numel())
-    rows, columns = places.flatten() // planes.shape[2], places.flatten() % planes.shape[2]
-    squares = defects.squares_around(planes, (numbers, rows, columns))
-    inner = squares.view(-1, 5, 5)[:, 1:4, 1:4].flatten(1)
-    peak = defects.plausible_peaks(squares)
-    peak, peak_mean = peak.view_as(peaks), inner.minimum(peak[:, None]).mean(dim=1).view_as(peaks)
-
-    per_area = _AREA if means.shape == planes.shape else _AREA // BLOCK
-    spare = [
-        per_area * areas - blocks for areas, blocks in zip(peaks.shape, means.shape, strict=True)
-    ]
-    grouped = F.pixel_unshuffle(
-        F.pad(means[:, None], (0, spare[2], 0, spare[1]), "replicate"), per_area
-    )
-    area_means = grouped.mean(dim=1)
-    fourth = grouped.topk(4, dim=1).values[:, -1]
-    ground, nearby = -F.max_pool2d(-area_means, 3, 1, 1), F.max_pool2d(peak_mean, 3, 1, 1)
-    around = F.interpolate(area_means[:, None], scale_factor=per_area)[:, 0]
-    blocks = torch.stack([means, fine, coarse, around[:, : means.shape[1], : means.shape[2]]])
-    return blocks.flatten(1), torch.stack([peak, peak_mean, fourth, ground, nearby]).flatten(1)
-
-
-def _block_measures(planes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    height, width = (side // BLOCK * BLOCK for side in planes.shape[1:])
-    if min(height, width) < 2 * BLOCK:
-        return planes, torch.zeros_like(planes), torch.zeros_like(planes)
-    planes = planes[:, :height, :width]
-    rows = planes[:, ::2] + planes[:, 1::2]
-    halved = rows[..., ::2] + rows[..., 1::2]
-    falling = halved[:, ::2, ::2] + halved[:, 1::2, 1::2]
-    rising = halved[:, ::2, 1::2] + halved[:, 1::2, ::2]
-    fine = _third_difference(_third_difference(planes).mT).mT
-    return (falling + rising) / 16, fine.abs() / 20, (falling - rising).abs() / 4
-
-
-def _third_difference(planes: Tensor) -> Tensor:
-    """Of each four rows. Even sharp spots leave little in it."""
-    return (planes[:, ::4] - planes[:, 3::4]).add_(planes[:, 2::4] - planes[:, 1::4], alpha=3)
+            holes = core.measures(missing)[0][0].ravel()
+            blocks = blocks[:, holes <= holes.min()]
+            for axis in (1, 2):
+                starts = np.arange(0, cells.shape[axis], _AREA)
+                missing = np.logical_and.reduceat(missing, starts, axis)
+            areas = areas[:, ~missing.ravel()]
+        self._blocks.append(np.ascontiguousarray(blocks[:, :: self._thinning]))
+        self._areas.append(areas)

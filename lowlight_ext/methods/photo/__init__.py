@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.engine import kernels
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image.cells import Cell
-from lowlight_ext.image.ranges import Range, dtype_white
+from lowlight_ext.image.ranges import Range, dtype_white, fill_gaps, gaps
 from lowlight_ext.methods.colour import ColourMethod, as_rgb
 from lowlight_ext.methods.messages import Analyser, Experiment, Group, Needs, Restored, Window
 from lowlight_ext.methods.photo import passes
@@ -24,7 +25,6 @@ from lowlight_ext.networks.lift import tone_nodes
 from lowlight_ext.networks.photo import CHANGES
 from lowlight_ext.ops.arguments import Place
 
-_INTEGERS = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): torch.uint16}
 _SURVEY_STRIDE = 8  # At which planes of up to 6144 pixels a side are seen whole.
 
 
@@ -59,46 +59,38 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         return survey(self.network, samples[0], group.parameters, group.options.shadows)
 
     def restore(self, window: Window, group: Group[Exposure]) -> Restored[Layers]:
-        pixels, options = window.pixels, group.options
-        if not (
-            (options.strength or options.denoise)
-            and self._is_native(pixels, pixels.dtype)
-            and set(group.ranges) == {(0, dtype_white(pixels.dtype))}
-        ):
+        options, original = group.options, window.tile(window.pixels)
+        if not ((options.strength or options.denoise) and kernels.are_faster_on(self.device)):
             return super().restore(window, group)
-        interleaved, original, clipped = pixels.transpose(0, 2, 3, 1), window.tile(pixels), 0
-        # torch has no read-only tensors and no negative strides.
-        if not (pixels.flags.writeable and pixels.flags.aligned) or min(pixels.strides) < 0:
-            interleaved = interleaved.copy()
-        if group.parameters.scale != 1:
-            clipped = self.count_clipped(self.load(original, group), None, group)
-        integers = torch.from_numpy(interleaved).permute(0, 3, 1, 2)
-        return Restored(original, self._layers(integers, window, group), clipped)
+        missing, clipped = gaps(original), 0
+        fills_range = original.dtype.kind == "u" and set(group.ranges) == {
+            (0, dtype_white(original.dtype))
+        }
+        if not fills_range or group.parameters.scale != 1:
+            clipped = self.count_clipped(self.load(original, group), missing, group)
+        pixels = Pixels.of(fill_gaps(window.pixels), group.ranges)
+        return Restored(original, self._layers(pixels, window, group), clipped, missing)
 
     def infer(self, values: Tensor, window: Window, group: Group[Exposure]) -> Layers:
         return self._layers(as_rgb(values), window, group)
 
-    def tone(
-        self, restored: Restored[Layers], group: Group[Exposure], dtype: np.dtype[Any]
-    ) -> NDArray[Any]:
-        layers, original, options = restored.layers, restored.original, group.options
-        if (
-            layers is None
-            or not (options.strength or options.denoise)
-            or options.preserve_range
-            or restored.missing is not None
-            or not self._is_native(original, dtype)
-        ):
-            return super().tone(restored, group, dtype)
-        if layers.source.values.dtype == _INTEGERS[dtype] and _changes_nothing(layers, group):
-            return original
-        return passes.finish(layers.source, self.tones(layers, group), _INTEGERS[dtype]).numpy()
+    def write(self, restored: Restored[Layers], group: Group[Exposure], out: Pixels) -> None:
+        layers = restored.layers
+        if layers is None or not (group.options.strength or group.options.denoise):
+            super().write(restored, group, out)
+        elif _changes_nothing(layers, group):
+            Pixels.of(restored.original, group.ranges).write_to(out, clamp=True)
+        else:
+            passes.write(layers.source, self.tones(layers, group), out)
 
     def apply_curve(self, layers: Layers, group: Group[Exposure]) -> Tensor:
         source = layers.source
-        if source.values.is_floating_point() and _changes_nothing(layers, group):
-            return crop(source.values, source.core)
-        return passes.finish(source, self.tones(layers, group), torch.float32)
+        if _changes_nothing(layers, group):
+            values = source.values
+            return crop(
+                values if isinstance(values, Tensor) else values.values(), source.core
+            ).clamp(0, 1)
+        return passes.finish(source, self.tones(layers, group))
 
     def as_seen(self, values: Tensor, group: Group[Exposure]) -> Tensor:
         return values.clamp(0, 1 / group.parameters.scale)
@@ -107,10 +99,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         lowest, highest = super().unclipped(group)
         return lowest, highest / group.parameters.scale
 
-    def _is_native(self, pixels: NDArray[Any], dtype: np.dtype[Any]) -> bool:
-        return pixels.shape[1] == 3 and dtype in _INTEGERS and kernels.are_faster_on(self.device)
-
-    def _layers(self, pixels: Tensor, window: Window, group: Group[Exposure]) -> Layers:
+    def _layers(self, pixels: Tensor | Pixels, window: Window, group: Group[Exposure]) -> Layers:
         found = window.survey or Survey()
         if window.survey is None and group.parameters.surveys():
             found = self.survey([self.sample(window.pixels, window.alpha, 1, group)], group)
@@ -126,14 +115,14 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         return Layers(self.denoised(pixels, window, group.parameters, found), found, place)
 
     def denoised(
-        self, pixels: Tensor, window: Window, exposure: Exposure, found: Survey
+        self, pixels: Tensor | Pixels, window: Window, exposure: Exposure, found: Survey
     ) -> passes.Source:
         # The convolutions repeat the border, which would make its noise look like structure.
         rim = self.network.alignment * (min(pixels.shape[2:]) > self.network.alignment)
         blocks = passes.to_blocks(self.network, pixels, rim, exposure)
         outputs = self.network.network(blocks)
         if exposure.grey:
-            _keep_grey(blocks, outputs)
+            passes.keep_grey(blocks, outputs)
         if found.empty is not None:
             outputs[:, :CHANGES] *= ~found.empty.repeat_interleave(4, dim=1)[:, :, None, None]
         if found.denoising is not None:
@@ -169,12 +158,3 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
 def _changes_nothing(layers: Layers, group: Group[Exposure]) -> bool:
     strength, exposure = group.options.strength, group.parameters
     return layers.source.outputs is None and strength <= 1 and exposure.keeps_tones()
-
-
-def _keep_grey(blocks: Tensor, outputs: Tensor) -> None:
-    """The denoiser corrects colour casts, and would give a black-and-white photo one."""
-    samples = blocks[:, :CHANGES].unflatten(1, (3, 4))
-    neutral = (samples == samples[:, :1]).all(dim=(1, 2))[:, None, None]
-    for part in (outputs[:, :CHANGES], outputs[:, CHANGES:]):
-        colours = part.unflatten(1, (3, -1))
-        colours.copy_(torch.where(neutral, colours.mean(dim=1, keepdim=True), colours))

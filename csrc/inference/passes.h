@@ -1,0 +1,158 @@
+// Binds the passes between users' pixels and the networks.
+#pragma once
+
+#include "core/ops.h"
+#include "cpu/measures.h"
+#include "inference/arguments.h"
+
+namespace lowlight::cpu::binding {
+
+inline void convert(const GivenPixels& source, const GivenPixels& out, bool clamp) {
+  const Conversion op{pixels("source", source, false), pixels("out", out, true), clamp};
+  require_shape("out", op.to, shape_of(op.from));
+  const py::gil_scoped_release no_gil;
+  inference().convert(op);
+}
+
+inline Pixels photo(const char* name, const GivenPixels& given, bool written) {
+  const Pixels found = pixels(name, given, written);
+  require(found.channels != 2, name, "must be grey or RGB");
+  return found;
+}
+
+inline std::pair<Images, Images> blocks_and_outputs(const py::capsule& blocks,
+                                                    const py::capsule& outputs) {
+  const Images from = images("blocks", blocks), given = images("outputs", outputs);
+  require(from.channels == kPhotoInputs, "blocks", "has the wrong shape");
+  require_shape("outputs", given, {from.count, from.height, from.width, kPhotoOutputs});
+  return {from, given};
+}
+
+inline void photo_input(const GivenPixels& source, const py::capsule& blocks, int rim, float scale,
+                        std::array<float, 3> exposure, std::array<float, 2> conditioning) {
+  const Pixels from = photo("source", source, false);
+  const Images to = images("blocks", blocks);
+  require(rim >= 0 && rim < from.height && rim < from.width, "rim", "must fit in the pixels");
+  const bool covers = 2 * (to.height - rim) >= from.height && 2 * (to.width - rim) >= from.width;
+  require(covers && to.count == from.count && to.channels == kPhotoInputs, "blocks",
+          "has the wrong shape");
+  const auto [gain, spread, centre] = exposure;
+  const PhotoInput op{from, to,     rim,    scale,
+                      gain, spread, centre, {conditioning[0], conditioning[1]}};
+  const py::gil_scoped_release no_gil;
+  inference().photo_input(op);
+}
+
+inline void keep_grey(const py::capsule& blocks, const py::capsule& outputs) {
+  const auto [from, given] = blocks_and_outputs(blocks, outputs);
+  const py::gil_scoped_release no_gil;
+  inference().keep_grey(from, given);
+}
+
+// `source` is pixels, or else blocks, for which there are `outputs`.
+inline void photo_output(const py::object& source, const std::optional<py::capsule>& outputs,
+                         const py::capsule& grid, const GivenPixels& out, int64_t top, int64_t left,
+                         std::array<double, 4> place, std::array<float, 2> scales,
+                         std::array<float, 3> exponents, std::array<float, 3> exposure,
+                         std::array<float, 2> weights) {
+  const Pixels to = photo("out", out, true);
+  const GivenPixels held = outputs ? GivenPixels{out} : source.cast<GivenPixels>();
+  const Pixels from = outputs ? Pixels{} : photo("source", held, false);
+  const auto [blocks, given] = outputs ? blocks_and_outputs(source.cast<py::capsule>(), *outputs)
+                                       : std::pair<Images, Images>{};
+  const auto [count, height, width, channels] = outputs ? shape_of(blocks) : shape_of(from);
+  const int side = outputs ? 2 : 1;
+  const bool inside = top <= side * height - to.height && left <= side * width - to.width;
+  require(count == to.count && top >= 0 && left >= 0 && inside, "out",
+          "must lie within the source");
+  const dlpack::Header& nodes = dlpack::header(grid);
+  require(dlpack::device(nodes).type == dlpack::kCpu, "grid", "must be on the CPU");
+  const Tensor like{nullptr, DType::kFloat32, {to.count, 3, to.height, to.width}, {}};
+  const Slicing slicing =
+      checked_slicing(like, dlpack::view(nodes), place[0], place[1], place[2], place[3]);
+  const PhotoOutput op{from,        blocks,      given,
+                       to,          top,         left,
+                       slicing,     scales[1],   {exponents[0], exponents[1], exponents[2]},
+                       scales[0],   exposure[0], exposure[1],
+                       exposure[2], weights[0],  weights[1]};
+  const py::gil_scoped_release no_gil;
+  inference().photo_output(op);
+}
+
+inline py::array_t<int64_t> standing_out(const py::capsule& values, float floor, float gain) {
+  const Images from = planes("values", values);
+  require(from.height > 1 && from.width > 1, "values", "is too small");
+  std::vector<int64_t> found;
+  {
+    const py::gil_scoped_release no_gil;
+    found = inference().standing_out(from, floor, gain);
+  }
+  return py::array_t<int64_t>(py::ssize_t(found.size()), found.data());
+}
+
+template <void (*Inference::*kKernel)(const Taming&)>
+void taming(const py::capsule& values, const py::capsule& out, float outlier, float knee,
+            float fully_denoised) {
+  const Taming op{planes("values", values), planes("out", out), outlier, knee, fully_denoised};
+  require_shape("out", op.out, shape_of(op.values));
+  const py::gil_scoped_release no_gil;
+  (inference().*kKernel)(op);
+}
+
+inline void give_light(const py::capsule& noisy, const py::capsule& denoised,
+                       const py::capsule& out, int64_t top, int64_t left, float most, float scale,
+                       float shift) {
+  const Light op{planes("noisy", noisy),
+                 planes("denoised", denoised),
+                 planes("out", out),
+                 top,
+                 left,
+                 most,
+                 scale,
+                 shift};
+  require_shape("denoised", op.denoised, shape_of(op.noisy));
+  const bool inside =
+      top <= op.noisy.height - op.out.height && left <= op.noisy.width - op.out.width;
+  require(op.out.count == op.noisy.count && top >= 0 && left >= 0 && inside, "out",
+          "must lie within the planes");
+  require(most >= 0, "most", "must not be negative");
+  const py::gil_scoped_release no_gil;
+  inference().give_light(op);
+}
+
+inline void micrograph_output(const py::capsule& noisy, const py::capsule& denoised,
+                              const GivenPixels& out, std::array<float, 7> curve) {
+  const auto [amount, exponent, toe, shoulder, tail, exponent_beyond, share_rolled] = curve;
+  const MicrographOutput op{planes("noisy", noisy),
+                            planes("denoised", denoised),
+                            pixels("out", out, true),
+                            amount,
+                            exponent,
+                            toe,
+                            shoulder,
+                            tail,
+                            exponent_beyond,
+                            share_rolled};
+  require_shape("denoised", op.denoised, shape_of(op.noisy));
+  require_shape("out", op.pixels, shape_of(op.noisy));
+  const py::gil_scoped_release no_gil;
+  inference().micrograph_output(op);
+}
+
+using Doubles = py::array_t<double, py::array::c_style | py::array::forcecast>;
+
+// Returns a grid for each field of the blocks, and of the areas.
+inline std::pair<Doubles, Doubles> measures(const Doubles& given) {
+  require(given.ndim() == 3 && given.size() > 0, "planes", "must be N×H×W, and not empty");
+  const MeasureGrids grids{given.shape(0), given.shape(1), given.shape(2)};
+  Doubles blocks({int64_t(kBlockFields), grids.count, grids.blocks_down(), grids.blocks_across()});
+  Doubles areas({int64_t(kAreaFields), grids.count, grids.areas_down(), grids.areas_across()});
+  double* const results[] = {blocks.mutable_data(), areas.mutable_data()};
+  {
+    const py::gil_scoped_release no_gil;
+    measure_planes(grids, given.data(), results[0], results[1]);
+  }
+  return {blocks, areas};
+}
+
+}  // namespace lowlight::cpu::binding
