@@ -26,9 +26,20 @@ struct Edge {
   V step, power, weight;
 
   LOWLIGHT_INLINE Edge(V log2_from, V log2_to, V delta, V eps)
-      : step((log2_to - log2_from) * constant<M>(kLn2)),
-        power(M::exp2(delta * M::log2(step < V{} ? -step : step))),
-        weight(constant<M>(1) / (power + eps)) {}
+      : Edge(step_between(log2_from, log2_to),
+             M::exp2(log2_power(step_between(log2_from, log2_to), delta)), eps) {}
+
+  // For a CPU, which overlaps the vectors of short loops better than those of one long one.
+  LOWLIGHT_INLINE Edge(V known_step, V known_power, V eps)
+      : step(known_step), power(known_power), weight(constant<M>(1) / (power + eps)) {}
+
+  static LOWLIGHT_INLINE V step_between(V log2_from, V log2_to) {
+    return (log2_to - log2_from) * constant<M>(kLn2);
+  }
+
+  static LOWLIGHT_INLINE V log2_power(V of_step, V delta) {
+    return delta * M::log2(of_step < V{} ? -of_step : of_step);
+  }
 
   // The derivative of the cost by the log luminance of the second pixel.
   LOWLIGHT_INLINE V pull(V energy, V delta) const {

@@ -11,7 +11,13 @@ struct Power {
   V x, eta, base, log2_base;
 
   LOWLIGHT_INLINE Power(V input, V exponent, V eps)
-      : x(input), eta(exponent), base(floor_at_zero(input) + eps), log2_base(M::log2(base)) {}
+      : Power(input, exponent, eps, logarithm(input, eps)) {}
+
+  // For a CPU, which overlaps the vectors of two short loops better than those of one long one.
+  LOWLIGHT_INLINE Power(V input, V exponent, V eps, V known_logarithm)
+      : x(input), eta(exponent), base(floor_at_zero(input) + eps), log2_base(known_logarithm) {}
+
+  static LOWLIGHT_INLINE V logarithm(V input, V eps) { return M::log2(floor_at_zero(input) + eps); }
 
   LOWLIGHT_INLINE V value() const { return base == V{} ? V{} : raised_to(eta); }
 

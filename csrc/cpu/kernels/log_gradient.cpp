@@ -30,13 +30,16 @@ class PixelRow {
     for (int64_t c = 0; c < channels; ++c) {
       gather(x, {tile.n, c, y, tile.x - left}, left + tile.columns + right, channel(c) - left);
     }
-    for (int i = -left * S::kLanes; i < tile.columns + right; i += S::kLanes) {
-      auto brightest = S::load(channel(0) + i);
-      for (int64_t c = 1; c < channels; ++c) {
-        brightest = math::brighter(brightest, S::load(channel(c) + i));
+    Real *peaks = peak(), *logarithms = log2_luminance();
+    const int begin = -left * S::kLanes, end = tile.columns + right;
+    for (int64_t c = channels > 1; c < channels; ++c) {
+      const Real *before = c > 1 ? peaks : channel(0), *own = channel(c);
+      for (int i = begin; i < end; i += S::kLanes) {
+        S::store(peaks + i, math::brighter(S::load(before + i), S::load(own + i)));
       }
-      S::store(peak() + i, brightest);
-      S::store(log2_luminance() + i, math::log2_luminance<S>(brightest));
+    }
+    for (int i = begin; i < end; i += S::kLanes) {
+      S::store(logarithms + i, math::log2_luminance<S>(S::load(peaks + i)));
     }
   }
 
@@ -51,17 +54,31 @@ LOWLIGHT_INLINE void for_each_edge(const LogGradient& op, const PixelRow<Real>& 
                                    Use use) {
   using S = Simd<Real>;
   const auto delta = S::all(Real(op.delta)), eps = S::all(Real(op.eps));
-  const int64_t channels = op.x.size[kC];
-  for (int i = begin; i < end; i += S::kLanes) {
-    typename S::Value energy{};
-    for (int64_t c = 0; c < channels; ++c) {
-      const auto difference = S::load(to.channel(c) + i + shift) - S::load(from.channel(c) + i);
-      energy += difference * difference;
-    }
-    const math::Edge<S> edge(S::load(from.log2_luminance() + i),
-                             S::load(to.log2_luminance() + i + shift), delta, eps);
-    use(i, edge, energy);
+  using V = typename S::Value;
+  using Edge = math::Edge<S>;
+  constexpr int kMost = kTileColumns / S::kLanes + 2;
+  V steps[kMost], powers[kMost], energies[kMost];
+  const auto each = [=](auto body) LOWLIGHT_ALWAYS {
+    for (int i = begin, k = 0; i < end; i += S::kLanes, ++k) body(i, k);
+  };
+  const Real *first = from.log2_luminance(), *second = to.log2_luminance() + shift;
+  each([&](int i, int k) LOWLIGHT_ALWAYS {
+    steps[k] = Edge::step_between(S::load(first + i), S::load(second + i));
+    // Steps of 0 are common, and would send both functions down their slow branches.
+    powers[k] = Edge::log2_power(steps[k] == V{} ? S::all(1) : steps[k], delta);
+  });
+  each([&](int, int k) LOWLIGHT_ALWAYS {
+    powers[k] = steps[k] == V{} ? V{} : S::exp2(powers[k]);
+    energies[k] = V{};
+  });
+  for (int64_t c = 0; c < op.x.size[kC]; ++c) {
+    first = from.channel(c), second = to.channel(c) + shift;
+    each([&](int i, int k) LOWLIGHT_ALWAYS {
+      const auto difference = S::load(second + i) - S::load(first + i);
+      energies[k] += difference * difference;
+    });
   }
+  each([&](int i, int k) LOWLIGHT_ALWAYS { use(i, Edge(steps[k], powers[k], eps), energies[k]); });
 }
 
 // How many of the tile's columns have a neighbour to their right.
@@ -115,7 +132,7 @@ struct Backward {
 
   PixelRow<Real> row{op.x}, below{op.x};
   Edges sideways{op.x}, up{op.x}, down{op.x};
-  Rows<Real> buffers{2, kTileColumns};
+  Rows<Real> buffers{3, kTileColumns + S::kLanes};
 
   void operator()(const Tile& tile) {
     row.load(op.x, tile, std::max<int64_t>(tile.y - 1, 0));
@@ -157,14 +174,18 @@ struct Backward {
   void find(const Edges& edges, const PixelRow<Real>& to, int shift, int begin, int end,
             double share) const {
     const auto scale = S::all(grad * Real(share)), delta = S::all(Real(op.delta));
-    for_each_edge(op, row, to, shift, begin, end, [&](int i, const auto& edge, auto energy) {
-      S::store(edges.pull() + i, edge.pull(energy, delta) * scale);
-      const auto conductance = edge.weight * (scale + scale);
-      for (int64_t c = 0; c < channels; ++c) {
-        const auto difference = S::load(to.channel(c) + i + shift) - S::load(row.channel(c) + i);
-        S::store(edges.flow(c) + i, conductance * difference);
-      }
+    Real *pulls = edges.pull(), *conductances = buffers[2] + S::kLanes;
+    for_each_edge(op, row, to, shift, begin, end, [=](int i, const auto& edge, auto energy) {
+      S::store(pulls + i, edge.pull(energy, delta) * scale);
+      S::store(conductances + i, edge.weight * (scale + scale));
     });
+    for (int64_t c = 0; c < channels; ++c) {
+      const Real *first = row.channel(c), *second = to.channel(c) + shift;
+      Real* flows = edges.flow(c);
+      for (int i = begin; i < end; i += S::kLanes) {
+        S::store(flows + i, S::load(conductances + i) * (S::load(second + i) - S::load(first + i)));
+      }
+    }
   }
 
   static LOWLIGHT_INLINE auto balance(const Real* beside, const Real* above, const Real* under) {
@@ -175,12 +196,17 @@ struct Backward {
     using V = typename S::Value;
     Real* to_peak = buffers[0];
     const Real* peak = row.peak();
-    for (int i = 0; i < line.columns; i += S::kLanes) {
-      V ties{};
-      for (int64_t c = 0; c < channels; ++c) {
-        ties = S::load(row.channel(c) + i) == S::load(peak + i) ? ties + Real(1) : ties;
+    const int columns = line.columns;
+    for (int64_t c = 0; c < channels; ++c) {
+      const Real* x = row.channel(c);
+      for (int i = 0; i < columns; i += S::kLanes) {
+        const V ties = c ? S::load(to_peak + i) : V{};
+        S::store(to_peak + i, S::load(x + i) == S::load(peak + i) ? ties + Real(1) : ties);
       }
-      const V pull = balance(sideways.pull() + i, up.pull() + i, down.pull() + i);
+    }
+    const Real* const pulls[] = {sideways.pull(), up.pull(), down.pull()};
+    for (int i = 0; i < columns; i += S::kLanes) {
+      const V pull = balance(pulls[0] + i, pulls[1] + i, pulls[2] + i), ties = S::load(to_peak + i);
       S::store(to_peak + i, math::peak_gradient<S>(pull, S::load(peak + i), ties));
     }
     for (int64_t c = 0; c < channels; ++c) {
@@ -188,7 +214,7 @@ struct Backward {
       Real* out = run.destination(op.grad_x, buffers[1]);
       const Real *x = row.channel(c), *beside = sideways.flow(c);
       const Real *above = up.flow(c), *under = down.flow(c);
-      for (int i = 0; i < line.columns; i += S::kLanes) {
+      for (int i = 0; i < columns; i += S::kLanes) {
         const V flow = balance(beside + i, above + i, under + i);
         S::store(out + i, S::load(x + i) == S::load(peak + i) ? flow + S::load(to_peak + i) : flow);
       }

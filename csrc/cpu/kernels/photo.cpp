@@ -121,12 +121,18 @@ class Finisher {
       for (int k = 0; k < kBlockSamples; ++k) {
         const V exposed =
             (samples[k] + op_.centre) * (1 / op_.spread) + changes[k] * op_.of_changes;
-        S::store(samples_[k] + i, math::darken<S>(math::to_light<S>(exposed), undoing));
+        S::store(samples_[k] + i, math::to_light<S>(exposed));
       }
       for (int c = 0; c < kColours; ++c) {
         float* exponent = outputs_[kBlockSamples + c] + i;
         const V logarithm = S::load(exponent) * (op_.of_exponents / float(math::kLn2));
-        S::store(exponent, S::exp2(logarithm) * op_.exponents[c]);
+        S::store(exponent, S::bounded_exp2(logarithm) * op_.exponents[c]);
+      }
+    }
+    for (int k = 0; k < kBlockSamples; ++k) {
+      float* light = samples_[k];
+      for (int i = 0; i < count; i += S::kLanes) {
+        S::store(light + i, math::darken<S>(S::load(light + i), undoing));
       }
     }
   }
@@ -140,10 +146,14 @@ class Finisher {
     for (int c = 0; c < kColours; ++c) {
       float* values = colours[c];
       const float* exponents = exponents_[c] + first_exponent;
+      float* logarithms = logarithms_[0];
       for (int i = 0; i < count; i += S::kLanes) {
-        const V value = S::min(S::load(values + i) * scale, one);
-        const V raised = S::positive_power(S::max(value, least), S::load(exponents + i));
-        S::store(values + i, value > V{} ? raised : V{});
+        const V value = S::max(S::min(S::load(values + i) * scale, one), least);
+        S::store(logarithms + i, S::log2_of_normal(value) * S::load(exponents + i));
+      }
+      for (int i = 0; i < count; i += S::kLanes) {
+        const V raised = S::bounded_exp2(S::load(logarithms + i));
+        S::store(values + i, S::load(values + i) > V{} ? raised : V{});
       }
     }
     for (int i = 0; i < count && op_.pixels.channels == 1; ++i) {
@@ -154,6 +164,7 @@ class Finisher {
 
   const PhotoOutput& op_;
   Slicer<float> slicer_;
+  Rows<float> logarithms_{1, kPixels};
   Rows<float> samples_{kBlockSamples, kPixels / 2 + 1}, outputs_{kPhotoOutputs, kPixels / 2 + 1};
   Rows<float> light_{kColours, kPixels + 2}, exponents_{kColours, kPixels + 2};
 };

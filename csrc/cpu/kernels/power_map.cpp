@@ -6,10 +6,19 @@ namespace lowlight::cpu::LOWLIGHT_ISA {
 namespace {
 
 template <class Real>
+const Real* logarithms(const Real* x, int count, Real eps, Real* out) {
+  using S = Simd<Real>;
+  for (int i = 0; i < count; i += S::kLanes) {
+    S::store(out + i, math::Power<S>::logarithm(S::load(x + i), S::all(eps)));
+  }
+  return out;
+}
+
+template <class Real>
 struct Forward {
   using S = Simd<Real>;
   const PowerMap& op;
-  Rows<Real> buffers{3, kRun};
+  Rows<Real> buffers{4, kRun};
 
   void operator()(const Tile& tile) {
     const auto eps = S::all(Real(op.eps));
@@ -18,8 +27,10 @@ struct Forward {
       const Real* x = run.read(op.x, buffers[0]);
       const Real* eta = run.read(op.eta, buffers[1]);
       Real* out = run.destination(op.out, buffers[2]);
+      const Real* logs = logarithms(x, run.count, Real(op.eps), buffers[3]);
       for (int i = 0; i < run.count; i += S::kLanes) {
-        S::store(out + i, math::Power<S>(S::load(x + i), S::load(eta + i), eps).value());
+        const math::Power<S> power(S::load(x + i), S::load(eta + i), eps, S::load(logs + i));
+        S::store(out + i, power.value());
       }
       run.commit(op.out, out);
     }
@@ -30,7 +41,7 @@ template <class Real>
 struct Backward {
   using S = Simd<Real>;
   const PowerMapGrad& op;
-  Rows<Real> buffers{5, kRun};
+  Rows<Real> buffers{6, kRun};
 
   void operator()(const Tile& tile) {
     if (!op.grad_eta) return compute<true, false>(tile);
@@ -49,8 +60,9 @@ struct Backward {
       const Real* eta = run.read(op.eta, buffers[2]);
       Real* grad_x = kGradX ? run.destination(op.grad_x, buffers[3]) : nullptr;
       const bool add = op.sum_channels && c > 0;
+      const Real* logs = logarithms(x, run.count, Real(op.eps), buffers[5]);
       for (int i = 0; i < run.count; i += S::kLanes) {
-        const math::Power<S> power(S::load(x + i), S::load(eta + i), eps);
+        const math::Power<S> power(S::load(x + i), S::load(eta + i), eps, S::load(logs + i));
         const auto incoming = S::load(grad + i);
         if constexpr (kGradX) S::store(grad_x + i, power.grad_x(incoming));
         if constexpr (kGradEta) {

@@ -137,6 +137,10 @@ struct Simd {
 
   // For x >= 0 or NaN.
   static LOWLIGHT_INLINE Value log2(Value x) {
+#ifndef __AVX512F__
+    using Limits = std::numeric_limits<T>;
+    if (!any(~((x >= all(Limits::min())) & (x <= all(Limits::max()))))) return log2_of_normal(x);
+#endif
     Value exponent;
     const Value mantissa = split(x, exponent);
     return log2_near_one(mantissa) + exponent;
@@ -154,6 +158,9 @@ struct Simd {
   }
 
   static LOWLIGHT_INLINE Value exp2(Value x) {
+#ifndef __AVX512F__
+    if (!any(~(max(-x, x) < all(kModest)))) return exp2_of_modest(x);
+#endif
     const Value limit = all(T(2 * kBias - 4));  // Past overflow and underflow alike.
     x = max(-limit, min(limit, x));
     const Value shifted = x + kRounder, whole = shifted - kRounder;
@@ -180,9 +187,14 @@ struct Simd {
     return Value(Words(series) + (Words(shifted) << kMantissaBits));
   }
 
-  // For normal, finite bases. Results that would not be normal stay just within that range.
+  // Results that would not be normal stay just within that range.
+  static LOWLIGHT_INLINE Value bounded_exp2(Value x) {
+    return exp2_of_modest(min(max(x, all(-kModest)), all(kModest)));
+  }
+
+  // For normal, finite bases.
   static LOWLIGHT_INLINE Value positive_power(Value base, Value exponent) {
-    return exp2_of_modest(min(max(exponent * log2_of_normal(base), all(-kModest)), all(kModest)));
+    return bounded_exp2(exponent * log2_of_normal(base));
   }
 
  private:
@@ -226,10 +238,14 @@ struct Simd {
   static LOWLIGHT_INLINE Value exp2_near_zero(Value x) {
     constexpr int kDegree = kSingle ? 7 : 13;
     constexpr Taylor kTaylor;
-    Value series = all(kTaylor.term[kDegree]);
+    // Two chains, of even and of odd powers, as the length of a chain sets the speed.
+    const Value square = x * x;
+    Value odd = all(kTaylor.term[kDegree]), even = all(kTaylor.term[kDegree - 1]);
     LOWLIGHT_UNROLL
-    for (int k = kDegree - 1; k >= 0; --k) series = series * x + kTaylor.term[k];
-    return series;
+    for (int k = kDegree - 2; k > 1; k -= 2) {
+      odd = odd * square + kTaylor.term[k], even = even * square + kTaylor.term[k - 1];
+    }
+    return (even * square + (odd * square + kTaylor.term[1]) * x) + T(1);
   }
 
   // x = mantissa * 2^exponent, with the mantissa in [0.75, 1.5). For 0, infinity and NaN the
