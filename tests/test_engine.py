@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowlight_ext import _native, engine
-from lowlight_ext.engine import kernels, workspace
+from lowlight_ext.engine import filters, kernels, workspace
 from lowlight_ext.engine.modules import FrozenConv
 from lowlight_ext.engine.program import Convolution
 from lowlight_ext.networks import load_network
@@ -41,7 +42,10 @@ def check_conv(conv, x, with_residual):
     exact, exact_x = copy.deepcopy(conv).double(), x.double().requires_grad_()
     residual = torch.randn(exact(exact_x).shape) if with_residual else None
     expected = exact(exact_x, residual)
-    torch.testing.assert_close(frozen(conv)(x, residual).double(), expected, atol=2e-4, rtol=0)
+    for side in (4, 6):
+        with patch.object(filters, "side_for", return_value=side):
+            ours = frozen(conv)(x, residual)
+        torch.testing.assert_close(ours.double(), expected, atol=2e-4, rtol=0)
 
     # Rounding decides on which side of the activation's kink a value near 0 falls.
     clear = (expected - (residual if with_residual else 0)).abs() > 1e-4
@@ -124,7 +128,7 @@ class Tangle(torch.nn.Module):
         min_size=2,
         max_size=7,
     ),
-    shape=st.sampled_from([(1, 200, 92), (3, 52, 140), (40, 20, 24), (2, 4, 2100), (1, 4, 4)]),
+    shape=st.sampled_from([(1, 200, 92), (3, 52, 140), (30, 20, 24), (2, 4, 2100), (1, 4, 4)]),
 )
 def test_any_chain_matches_torch_through_its_rings(choices, shape):
     network, x = Tangle(choices).requires_grad_(False), torch.randn(shape[0], 16, *shape[1:])

@@ -5,8 +5,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 GROUP = 16
-# The sides of tiles. Larger ones take fewer multiplications, but longer to transform filters for.
-FROZEN_SIDE, LEARNING_SIDE = 6, 4
+# The sides of tiles. Larger ones take fewer multiplications, but have nearly twice the filters.
+LARGE_SIDE = 6
+SMALL_SIDE = LEARNING_SIDE = 4
+# Below these, more time goes into fetching the filters, or into tiles that overhang the edge.
+_FEW_PIXELS, _THIN = 48 * 48, 17
 # For each side, the finite points at which filters are evaluated, and what divides each value.
 _POINTS: dict[int, dict[float, float]] = {
     4: {0: 4, 1: -6, -1: -6, 2: 24, -2: 24},
@@ -21,6 +24,12 @@ def _transform(points: dict[float, float]) -> Tensor:
 
 
 _TRANSFORMS = {side: _transform(points) for side, points in _POINTS.items()}
+
+
+def side_for(height: int, width: int) -> int:
+    """The number of images has no say, so that a result does not depend on its batch."""
+    small = height * width < _FEW_PIXELS or min(height, width) < _THIN
+    return SMALL_SIDE if small else LARGE_SIDE
 
 
 def pack(filters: Tensor, side: int) -> Tensor:

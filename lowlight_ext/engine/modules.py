@@ -1,5 +1,6 @@
 """What stands in for each of the networks' layers on a CPU."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,12 +21,13 @@ class FrozenChain(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._programs: dict[tuple[Callable[..., Any], int], Program] = {}
+        self._programs: dict[tuple[Callable[..., Any], int, int], Program] = {}
 
     def forward(self, function: Callable[..., Any], *inputs: Any, overwritten: int = 0) -> Any:
         if isinstance(inputs[0], Value):  # It is a part of a longer chain.
             return function(*inputs)
-        if (key := (function, len(inputs))) not in self._programs:
+        key = function, len(inputs), packing.side_for(*inputs[0].shape[2:])
+        if key not in self._programs:
             self._programs[key] = Program(*key)
         return self._programs[key](inputs, overwritten)
 
@@ -35,20 +37,21 @@ class FrozenConv(nn.Module):
 
     def __init__(self, conv: Conv) -> None:
         super().__init__()
-        packed = packing.pack(conv.filters(), packing.FROZEN_SIDE)
-        self._settings = _settings(conv, packed, conv.bias, packing.FROZEN_SIDE)
+        self._settings = functools.cache(
+            lambda side: _settings(conv, conv.filters(), conv.bias, side)
+        )
         self.chain = FrozenChain()
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Any:
         return self.chain(self._record, x, *([] if residual is None else [residual]))
 
     def _record(self, x: Value, residual: Value | None = None) -> Value:
-        return x.convolve(self._settings, residual)
+        return x.convolve(self._settings(x.program.side), residual)
 
 
-def _settings(conv: Conv, packed: Tensor, bias: Tensor | None, side: int) -> Convolution:
+def _settings(conv: Conv, filters: Tensor, bias: Tensor | None, side: int) -> Convolution:
     outputs, options = len(conv.weight), (conv.zero_padding, conv.downsample, conv.upsample)
-    lent = to_dlpack(packed), to_dlpack(packing.pack_bias(bias, outputs))
+    lent = to_dlpack(packing.pack(filters, side)), to_dlpack(packing.pack_bias(bias, outputs))
     return Convolution(*lent, side, outputs, conv.slope, *options)
 
 
@@ -108,8 +111,8 @@ class _Convolution(torch.autograd.Function):
         context: Any, x: Tensor, filters: Tensor, bias: Tensor | None, conv: Conv
     ) -> Tensor:
         x, side = kernels.channels_last(x), packing.LEARNING_SIDE
-        settings = _settings(conv, packing.pack(filters, side), bias, side)._replace(upsample=False)
-        out: Tensor = Program(lambda value: value.convolve(settings, None), 1)([x])
+        settings = _settings(conv, filters, bias, side)._replace(upsample=False)
+        out: Tensor = Program(lambda value: value.convolve(settings, None), 1, side)([x])
         context.options = conv.slope, conv.zero_padding, conv.downsample
         context.save_for_backward(x, filters, out)
         return out

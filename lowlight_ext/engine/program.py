@@ -68,10 +68,10 @@ class Value:
 
 
 class Program:
-    """What `function` does to so many tensors."""
+    """What `function` does to so many tensors, in tiles of that `side`."""
 
-    def __init__(self, function: Callable[..., Any], inputs: int) -> None:
-        self._inputs = inputs
+    def __init__(self, function: Callable[..., Any], inputs: int, side: int) -> None:
+        self._inputs, self.side = inputs, side
         self._layers: list[tuple[str, tuple[int, int, int], Convolution | None]] = []
         self._results: Value | tuple[Value, ...] = function(*map(self._input, range(inputs)))
 

@@ -169,10 +169,9 @@ class Method(ABC, Generic[N, P, L]):
     def count_clipped(
         self, values: Tensor, missing: NDArray[np.bool_] | None, group: Group[P]
     ) -> int:
-        lowest, highest = self.unclipped(group)
-        if group.options.keeps_tones or (lowest <= values.amin() and values.amax() <= highest):
+        if group.options.keeps_tones:
             return 0
-        return transfer.count((values < lowest) | (values > highest), missing)
+        return transfer.count_outside(values, self.unclipped(group), missing)
 
 
 def denoised_by(amount: float, noisy: Tensor, denoised: Tensor) -> Tensor:

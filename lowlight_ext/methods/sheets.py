@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image.cells import Cell
-from lowlight_ext.image.ranges import Range, gaps, normalise
+from lowlight_ext.image.ranges import Range, gaps
 
 SIDE = 288
 _MOST_SHEETS = 32
@@ -20,9 +21,13 @@ class Sheet(NamedTuple):
     seen: NDArray[np.bool_]
     """Where they are data, and not wholly transparent."""
 
-    def values(self, ranges: Sequence[Range]) -> NDArray[np.float32]:
-        """Return the pixels with black at 0 and white at 1."""
-        return normalise(self.pixels[None], ranges)[0]
+    def values(self, ranges: Sequence[Range], scale: float) -> NDArray[np.float32]:
+        """Return the pixels from black at 0 to white at 1, times `scale` and held within those."""
+        narrowed = [(black, black + (white - black) / scale) for black, white in ranges]
+        values = np.empty(self.pixels.shape, np.float32)
+        out = Pixels(values[None], [(0, 1)] * len(values))
+        Pixels.of(self.pixels[None], ranges if scale == 1 else narrowed).write_to(out, clamp=True)
+        return values
 
 
 def sample_cell(cell: Cell) -> tuple[Sheet, tuple[slice, slice]]:
@@ -34,17 +39,25 @@ def sample_cell(cell: Cell) -> tuple[Sheet, tuple[slice, slice]]:
         at = ((points + 0.5) / SIDE - start) * (size / (stop - start))
         indices.append(at.astype(np.intp).clip(0, size - 1))
 
-    def picked(plane: NDArray[Any]) -> NDArray[Any]:
-        return plane[indices[0]].take(indices[1], axis=1)
-
-    pixels = np.stack([picked(plane) for plane in cell.pixels])
-    seen = np.ones(pixels.shape[1:], bool) if cell.alpha is None else picked(cell.alpha) > 0
-    if seen.mean() > 1 - _SPECKS:
-        seen[:] = True
+    pixels = _picked(cell.pixels, *indices)
+    seen = np.ones(pixels.shape[1:], bool)
+    if cell.alpha is not None and (opaque := _picked(cell.alpha[None], *indices)[0] > 0).size:
+        seen = seen if opaque.mean() > 1 - _SPECKS else opaque
     if (missing := gaps(pixels)) is not None:
         seen &= ~missing.any(axis=0)
         pixels[missing] = 0
     return Sheet(pixels, seen), (place[0], place[1])
+
+
+def _picked(
+    planes: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp]
+) -> NDArray[Any]:
+    """Copy whole rows first, in the order in which they lie, as that is fastest."""
+    channels = len(planes)
+    if planes.strides[0] != planes.itemsize:
+        return planes[:, rows].take(columns, axis=2)
+    lines = planes.transpose(1, 2, 0)[rows].reshape(len(rows), planes.shape[2] * channels)
+    return lines.take(columns * channels + np.arange(channels)[:, None], axis=1).swapaxes(0, 1)
 
 
 class Sheets:

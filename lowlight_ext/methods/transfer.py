@@ -50,11 +50,13 @@ def cast(values: Tensor | NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return whole.to(_CARRIERS[dtype.name]).cpu().numpy().view(dtype.name).astype(dtype, copy=False)
 
 
-def count(found: Tensor, missing: NDArray[np.bool_] | None) -> int:
-    """Count the pixels that are `found` and not `missing`."""
-    if missing is None and not found.is_cpu:
+def count_outside(values: Tensor, limits: Range, missing: NDArray[np.bool_] | None) -> int:
+    """Count the values that lie beyond the `limits`, and are not `missing`."""
+    given: Any = values.numpy() if values.is_cpu else values  # NumPy compares far faster.
+    found = (given < limits[0]) | (given > limits[1])
+    if missing is None and not values.is_cpu:
         return int(found.sum())
-    mask = found.cpu().numpy()
+    mask = found if values.is_cpu else found.cpu().numpy()
     return int(np.count_nonzero(mask if missing is None else mask & ~missing))
 
 

@@ -61,8 +61,10 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         layers = self.infer(self.load(filled, group), window, group)
         clipped = self.count_clipped(layers.denoised, missing, group)
         compressed = 0
-        if channel.shoulder and group.options.strength and layers.denoised.amax() > 1:
-            compressed = transfer.count(layers.denoised > self.unclipped(group)[1], missing)
+        if channel.shoulder and group.options.strength:
+            compressed = transfer.count_outside(
+                layers.denoised, (-np.inf, self.unclipped(group)[1]), missing
+            )
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
             layers = layers._replace(noisy=as_read, denoised=as_read.where(kept, layers.denoised))

@@ -48,12 +48,13 @@ def choose_curve(levels: Levels, limits: Range) -> tuple[float, float]:
     if not len(structure) or not _has_dark_background(levels, limits):
         return LINEAR
     toe = float(np.clip(levels.noise / span, 0.004, 0.2))
+    at_black = toe**_EXPONENTS
+    extent = (1 + toe) ** _EXPONENTS - at_black
 
     def reaching(goal: float, values: NDArray[np.float64]) -> float:
         """Return the exponent at which `values` average `goal`."""
-        powers = _EXPONENTS[:, None]
-        lifted = (((values - black) / span).clip(0, 1) + toe) ** powers
-        means = ((lifted - toe**powers) / ((1 + toe) ** powers - toe**powers)).mean(axis=1)
+        logarithms = np.log(((values - black) / span).clip(0, 1) + toe)
+        means = (np.exp(_EXPONENTS[:, None] * logarithms).mean(axis=1) - at_black) / extent
         return float(np.interp(goal, means, _EXPONENTS))
 
     def matching(share: float, values: NDArray[np.float64]) -> float:

@@ -1,11 +1,13 @@
 """A photo's thumbnail, without what is not part of its scene."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lowlight_ext.image.ranges import Range, fill_gaps
 from lowlight_ext.methods.sheets import SIDE, Sheet
@@ -22,31 +24,36 @@ def thumbnail(
 
     If `cropped`, the scene fills the thumbnail as far as it can.
     """
-    values = sheet.values(ranges)
-    values = (values if scale == 1 else values * np.float32(scale)).clip(0, 1, out=values)
+    values = sheet.values(ranges, scale)
     seen = sheet.seen & _inside_frame(values)
     if cropped and seen.any() and not seen.all():
         for axis in (0, 1):
             first, last = np.flatnonzero(seen.any(axis=1 - axis))[[0, -1]]
             kept = np.linspace(first, last, SIDE).round().astype(np.intp)
             values, seen = values.take(kept, axis + 1), seen.take(kept, axis)
-    # Each point of the sheet counts towards one pixel.
-    shares = (np.arange(SIDE) * side // SIDE == np.arange(side)[:, None]).astype(np.float32)
-    shares /= shares.sum(axis=1, keepdims=True)
     if seen.all() or not seen.any():
-        means, visible = _pooled(values, shares), np.ones((side, side), bool)
+        means, visible = _pooled(values, side), np.ones((side, side), bool)
     else:
-        weights = _pooled(seen, shares)
+        weights = _pooled(seen, side)
         visible = weights >= weights.max() / 2
-        means = _pooled(values * seen, shares) / np.where(visible, weights, np.nan)
+        means = _pooled(values * seen, side) / np.where(visible, weights, np.nan)
         means = fill_gaps(means[None])[0]
     return np.broadcast_to(means, (3, side, side)), visible
 
 
-def _pooled(values: NDArray[Any], shares: NDArray[np.float32]) -> NDArray[Any]:
+def _pooled(values: NDArray[Any], side: int) -> NDArray[Any]:
     """Multiply in torch. NumPy's own threads would go on spinning, and slow the network."""
-    planes, weights = (torch.from_numpy(np.array(x, np.float32)) for x in (values, shares))
-    return (weights @ planes @ weights.T).numpy()
+    # Rows that always share a pixel are added first, which saves most of the multiplications.
+    together, shares = 1 if SIDE % side else SIDE // side, _shares(side)
+    rows = values.reshape(*values.shape[:-2], -1, together, SIDE).sum(axis=-2, dtype=np.float32)
+    return (shares[:, ::together] @ (torch.from_numpy(rows) @ shares.T)).numpy()
+
+
+@functools.cache
+def _shares(side: int) -> Tensor:
+    """Each point of the sheet counts towards one pixel."""
+    shares = (np.arange(SIDE) * side // SIDE == np.arange(side)[:, None]).astype(np.float32)
+    return torch.from_numpy(shares / shares.sum(axis=1, keepdims=True))
 
 
 def _inside_frame(values: NDArray[np.float32]) -> NDArray[np.bool_]:
