@@ -1,4 +1,4 @@
-"""`enhance` against the same weights in other runtimes, the paper's network and CLAHE."""
+"""`enhance` against the same weights in other runtimes, and against CLAHE."""
 
 import argparse
 from functools import partial
@@ -13,7 +13,7 @@ from skimage.exposure import equalize_adapthist
 
 from lowlight_ext import analyze, enhance, samples
 from lowlight_ext.catalogue import MODELS
-from lowlight_ext.networks import SelfEnNet, load_network
+from lowlight_ext.networks import load_network
 
 SIZES = {
     "600×400": (1, 400, 600),
@@ -60,11 +60,6 @@ def measure(name: str, label: str, device: str) -> tuple[dict[str, float], int]:
     }
     if name in ("photo", "fluorescence"):
         calls["CLAHE"] = partial(clahe, planes)
-    if small and name in ("photo", "selfennet"):
-        paper = runtimes.Whole(
-            runtimes.plain(SelfEnNet(grid=1, published=True), device), recipe, window
-        )
-        calls["paper"] = partial(runtimes.eager(paper, device), planes[0])
     rounds = 5 if small else 3 if label == "1080p" and name in ("photo", "fluorescence") else 1
     return in_turn(calls, rounds, repeats=2 if small else 1), difference
 
@@ -89,7 +84,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
-    device, rows, notes, differences = arguments.device, [], [], []
+    device, rows, differences = arguments.device, [], []
     columns = ["enhance", "recipe", *RUNTIMES[: 3 if device == "cpu" else 1], "CLAHE"]
     for label in arguments.sizes:
         for name in MODELS if SIZES[label][0] == 1 else ["fluorescence"]:
@@ -99,13 +94,9 @@ def main() -> None:
             rows.append([label, f"`{name}`", *cells, f"{lead:.1f}×"])
             if label == "600×400":
                 differences.append(difference)
-            if "paper" in times:
-                ratio = times["paper"] / times["enhance"]
-                notes.append(f"{ratio:.1f}× as long as `{name}` ({duration(times['paper'])})")
     headers = ["Size", "Model", "`enhance`", "With a recipe", *columns[2:], "Lead on the fastest"]
     summary = (
-        f"At 600×400 the paper's full-resolution SelfEnNet in eager PyTorch takes "
-        f"{' and '.join(notes)}. Our results differ from eager PyTorch's by at most "
+        "Our results differ from eager PyTorch's by at most "
         f"{max(differences, default=0)}/255. A large matrix product runs at "
         f"{ceiling(device):.0f} GFLOP/s. With its neighbouring planes, a 48×512×512 stack takes "
         f"{cost_of_neighbours(device):.2f}× as long as plane by plane."
