@@ -42,15 +42,17 @@ class Cluster:
     ) -> Iterator[tuple[Job, Task[Done | None]]]:
         """Yield each job with a function that returns its outcome or raises its error."""
         workers = replace(self.workers, ahead=_FILES_AHEAD)
-        whole = [job for job in jobs if not spread.is_worthwhile(job)]
+        all_bytes = sum(job.entry.nbytes for job in jobs)
+        shared = [job for job in jobs if spread.is_worthwhile(job, all_bytes)]
+        whole = [job for job in jobs if not spread.is_worthwhile(job, all_bytes)]
         theirs = (replace(j, settings=replace(j.settings, device=self.device)) for j in whole)
         outcomes = workers.run(partial(_repeatable, job) for job in theirs)
         for job, outcome in zip(whole, outcomes, strict=True):
             begin(job)
             yield job, outcome
-        for job in filter(spread.is_worthwhile, jobs):
+        for job in shared:
             yield job, partial(spread.run, job, workers, self.device, begin(job))
-        if len(whole) < len(jobs):
+        if shared:
             self.client.run(spread.release_files, on_error="ignore")
 
 

@@ -34,8 +34,11 @@ _PART_VALUES = 2**24  # A few seconds of work on one core.
 _DEEPEST_PART = 8  # Times that, if the source's chunks are so large.
 
 
-def is_worthwhile(job: Job) -> bool:
-    return job.entry.nbytes > 4 * _PART_VALUES and format_for(job.target).name == "OME-Zarr"
+def is_worthwhile(job: Job, all_bytes: int) -> bool:
+    """Stores are shared one after another, so many alike keep more workers busy as wholes."""
+    parts = job.entry.nbytes / (2 * _PART_VALUES)  # As most values have two bytes.
+    is_large = parts > max(all_bytes / job.entry.nbytes, 2)
+    return is_large and format_for(job.target).name == "OME-Zarr"
 
 
 def run(job: Job, workers: Workers, device: str, report: Report) -> Done | None:

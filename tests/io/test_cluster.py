@@ -1,8 +1,11 @@
 """Arrays, folders, plates and stores on a dask cluster."""
 
+import contextlib
 import os
 import socket
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -16,6 +19,7 @@ from PIL import Image
 from scenes import MODELS, dark_photo, image_for, micrograph
 
 from lowlight_ext import analyze_files, enhance, enhance_file
+from lowlight_ext.atomic import replacing
 from lowlight_ext.cli import main
 from lowlight_ext.io import formats, pyramid, spread
 from lowlight_ext.pipeline import loop
@@ -130,6 +134,28 @@ def test_a_store_is_shared_among_the_workers(client, tmp_path, monkeypatch, stor
     (there,) = enhance_file(path, tmp_path / "there.zarr", **options)
     assert contents(there) == contents(here)
     assert enhance_file(path, there, **options) == []
+
+
+def test_a_worker_waits_for_one_that_is_leaving(client, source):
+    name = "A01_w1.tif"
+    with (
+        ThreadPoolExecutor(1) as pool,
+        contextlib.suppress(InterruptedError),
+        replacing(Path("out", name)),
+    ):
+        run = pool.submit(enhance_file, source, "out", scheduler=client)
+        while not (run.done() or any(Path("out").glob("*.tif"))):
+            time.sleep(0.01)
+        raise InterruptedError
+    assert run.result()[0].name == name
+
+
+def test_without_dask_the_extra_is_named(source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "lowlight_ext.io.cluster", raising=False)
+    monkeypatch.delattr("lowlight_ext.io.cluster", raising=False)
+    with pytest.raises(ValueError, match="extra `distributed`"):
+        enhance_file(source, "out", scheduler="")
 
 
 def test_an_unreachable_scheduler_is_refused_before_any_work(source):
