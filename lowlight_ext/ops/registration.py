@@ -69,7 +69,7 @@ def define(
 
     def in_a_graph(*arguments: Any) -> Tensor:
         # ONNX has no such op, and torch.func takes no Function from within the dispatcher.
-        if _exports_to_onnx() or torch._C._are_functorch_transforms_active():
+        if _is_transformed():
             return plain(*arguments)
         return apply(*arguments)
 
@@ -85,6 +85,9 @@ def define(
     def fused(*arguments: Any) -> Tensor:
         if torch.compiler.is_compiling():
             return forward_op(*arguments)
+        # A Function costs more than the kernel does on a thumbnail.
+        if torch.is_inference_mode_enabled() and not _is_transformed():
+            return forward_op(*arguments)
         try:
             return plain(*arguments) if _exports_to_onnx() else apply(*arguments)
         except RuntimeError as error:
@@ -97,6 +100,10 @@ def define(
 
 def _refuse(name: str, missing: str) -> NoReturn:
     raise NotImplementedError(f"{name} has no {missing}; lowlight_ext.ops.reference.{name} has")
+
+
+def _is_transformed() -> bool:
+    return _exports_to_onnx() or torch._C._are_functorch_transforms_active()
 
 
 def _exports_to_onnx() -> bool:
