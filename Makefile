@@ -52,7 +52,8 @@ asan: .venv/built .venv/dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONPATH="build/asan/site:$$(echo .venv/lib/*/site-packages)" $(BIN)/python -SP -m pytest \
-		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py
+		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py \
+		tests/pipeline/test_fused_passes.py
 
 # These use the Python and torch that are already installed, and no network. Each part can run alone.
 GPU_PARTS := gpu-test gpu-sanitize gpu-benchmark-ops gpu-benchmark-end_to_end

@@ -1,7 +1,10 @@
 """The `photo` model's light meter, which reads a thumbnail."""
 
+import functools
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -112,10 +115,13 @@ def spare_highlights(gain: Tensor, thumbnails: Tensor, visible: Visible) -> Tens
 
 def _centre(thumbnails: Tensor) -> Tensor:
     """Weigh the pixels of a flattened thumbnail as a camera's meter does."""
-    rows, columns = (
-        (torch.arange(side).to(thumbnails) + 0.5) / side - 0.5 for side in thumbnails.shape[2:]
-    )
-    return (-12 * (rows[:, None] ** 2 + columns**2)).exp().flatten()
+    return thumbnails.new_tensor(_centre_weights(*thumbnails.shape[2:]))
+
+
+@functools.cache
+def _centre_weights(*sides: int) -> NDArray[np.float64]:
+    rows, columns = ((np.arange(side) + 0.5) / side - 0.5 for side in sides)
+    return np.exp(-12 * (rows[:, None] ** 2 + columns**2)).ravel()
 
 
 def _quantiles(values: Tensor, shares: tuple[float, ...]) -> Tensor:

@@ -13,6 +13,7 @@ from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.modules import FrozenChain
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
+from lowlight_ext.pipeline.plan import Plan
 
 SETTINGS = [(1, 1), (0, 1), (0.5, 0), (2, 0.4)]
 DTYPES = ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8"]
@@ -173,3 +174,11 @@ def test_each_image_that_does_not_fit_is_refused(kernel):
         for each in spoilt:
             with pytest.raises(ValueError, match=r"^\w+ (has|is|must) "):
                 kernels.call(kernel, *arguments[:place], each, *arguments[place + 1 :])
+
+
+@pytest.mark.parametrize(("denoise", "planes"), [(0, 1), (1, 3)])
+def test_neighbouring_planes_are_read_only_to_denoise(denoise, planes):
+    stack = np.random.default_rng(0).poisson(9, (3, 20, 30))
+    plan = Plan.of(analyze(stack, denoise=denoise, channel_axis=None), (stack, None))
+    window = plan.window((slice(1, 2), slice(0, 20), slice(0, 30)))
+    assert stack[window].shape == (planes, 20, 30)

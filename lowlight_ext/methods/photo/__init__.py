@@ -56,7 +56,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         return torch.from_numpy(np.stack(thumbnails)).to(self.device)
 
     def survey(self, samples: list[Tensor], group: Group[Exposure]) -> Survey:
-        return survey(self.network, samples[0], group.parameters, group.options.shadows)
+        return survey(self.network, samples[0], group.parameters, group.options)
 
     def restore(self, window: Window, group: Group[Exposure]) -> Restored[Layers]:
         options, original = group.options, window.tile(window.pixels)
@@ -101,7 +101,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
 
     def _layers(self, pixels: Tensor | Pixels, window: Window, group: Group[Exposure]) -> Layers:
         found = window.survey or Survey()
-        if window.survey is None and group.parameters.surveys():
+        if window.survey is None and _needs_survey(group):
             found = self.survey([self.sample(window.pixels, window.alpha, 1, group)], group)
         (top, left), (rows, columns) = window.corner, window.core
         place = top + rows.start, left + columns.start, *window.plane_shape
@@ -153,6 +153,13 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             seen_gain,
             (of_changes * options.denoise * (1 - exposure.kept), of_exponents),
         )
+
+
+def _needs_survey(group: Group[Exposure]) -> bool:
+    """But for the denoiser, it only lifts, and keeps less saturation out of empty colours."""
+    exposure = group.parameters
+    used = group.options.denoise or exposure.lift or exposure.saturation < 1
+    return bool(exposure.surveys() and used)
 
 
 def _changes_nothing(layers: Layers, group: Group[Exposure]) -> bool:

@@ -12,6 +12,7 @@ from lowlight_ext.networks.exposure import ramp
 from lowlight_ext.networks.lift import CELL
 from lowlight_ext.networks.photo import Curve, apply_curve
 from lowlight_ext.ops.arguments import Place
+from lowlight_ext.options import Options
 
 _DARKEST = 2 / 255  # At which the tones' slope is taken.
 
@@ -25,23 +26,24 @@ class Survey(NamedTuple):
     """N×3: which colours are 0 all over a plane, or None if none is."""
 
 
-def survey(network: Photo, thumbnails: Tensor, exposure: Exposure, shadows: float) -> Survey:
+def survey(network: Photo, thumbnails: Tensor, exposure: Exposure, options: Options) -> Survey:
     numbers = exposure.gain, exposure.exponents, exposure.saturation, exposure.lift
     curve = Curve(*(thumbnails.new_tensor([each] * len(thumbnails)) for each in numbers))
     lifts = network.lifts(thumbnails, curve) if exposure.lift else None
+    dark = thumbnails.amax(dim=(2, 3)) == 0
+    empty = dark if dark.any() else None
+    if not options.denoise:
+        return Survey(lifts, None, empty)
 
     levels = thumbnails.mean(dim=1, keepdim=True).clamp_min(_DARKEST)
     toned = apply_curve(
-        levels.expand(-1, 3, -1, -1), curve, None if lifts is None else lifts * shadows
+        levels.expand(-1, 3, -1, -1), curve, None if lifts is None else lifts * options.shadows
     )
     slopes = (toned.mean(dim=1, keepdim=True) / levels).clamp_min(1)
     # Each cell takes the steepest in and just around it, so that all its shadows are covered.
     noise = (exposure.grain or 0) * F.max_pool2d(slopes, 2 * CELL, CELL, CELL // 2)
     denoising = ramp(noise, *VISIBLE_NOISE)
-    empty = thumbnails.amax(dim=(2, 3)) == 0
-    return Survey(
-        lifts, None if denoising.min() == 1 else denoising, empty if empty.any() else None
-    )
+    return Survey(lifts, None if denoising.min() == 1 else denoising, empty)
 
 
 def denoising_at(cells: Tensor, place: Place, shape: tuple[int, ...]) -> Tensor:
