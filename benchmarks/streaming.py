@@ -18,9 +18,9 @@ from lowlight_ext import enhance, samples
 SIDE = 2048
 # The child reports its own peak: on Linux, rusage would include its parent's.
 CHILD = r"""
-import re, sys
+import re
 from lowlight_ext.cli import main
-assert not main(sys.argv[1:])
+assert not main()
 print(re.search(r"VmHWM:\s+(\d+)", open("/proc/self/status").read())[1])
 """
 
