@@ -109,7 +109,9 @@ def build(platform: Platform, python: str, folder: Path) -> Path:
 def audit(platform: Platform, wheel: Path) -> None:
     """Write the wheel to dist/, if it needs no library or version beyond its platform's."""
     if platform.system == "Linux":
-        run("auditwheel", "repair", "--only-plat", "--plat", platform.tag, "-w", DIST, wheel)
+        # It lets us name only tags of its own processor. On others it works the tag out.
+        tag = platform.tag if platform.processor == "x86_64" else "auto"
+        run("auditwheel", "repair", "--only-plat", "--plat", tag, "-w", DIST, wheel)
     elif platform.system == "Windows":
         run("delvewheel", "repair", "-w", DIST, wheel)
     else:
