@@ -3,6 +3,9 @@ if(LOWLIGHT_ZIG_TARGET)
   include(cmake/zig.cmake)
 endif()
 project(lowlight_ext LANGUAGES CXX)
+if(LOWLIGHT_ZIG_TARGET AND APPLE)
+  set(CMAKE_SHARED_MODULE_CREATE_CXX_FLAGS -shared)  # Zig cannot link a bundle.
+endif()
 
 option(LOWLIGHT_CUDA "Build the CUDA kernels if nvcc is found" ON)
 option(LOWLIGHT_STRICT "Fail on compiler warnings and on register spills" OFF)

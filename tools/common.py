@@ -1,6 +1,7 @@
 """What the scripts in this folder share."""
 
 import os
+import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -21,7 +22,9 @@ def from_conda_forge(prefix: Path, platform: str, *arguments: str) -> Path:
     """Install packages for any platform into `prefix`, unless that has been done."""
     done = prefix / ".complete"
     if not done.exists() or done.read_text() != repr(arguments):
+        shutil.rmtree(prefix, ignore_errors=True)
         create = "micromamba create --quiet --yes --override-channels --channel conda-forge"
-        run(*create.split(), "--platform", platform, "--prefix", prefix, *arguments)
+        place = "--platform", platform, "--prefix", prefix
+        run(*create.split(), *place, *arguments, CONDA_OVERRIDE_OSX="14.0")
         done.write_text(repr(arguments))
     return prefix

@@ -81,7 +81,8 @@ def arm() -> Guest:
     install(site, platform, "--no-deps", "--reinstall", wheel("aarch64"))
     sysroot = prefix / "aarch64-conda-linux-gnu/sysroot"
     command = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", sysroot, prefix / "bin/python"]
-    return Guest(command, {}, ["tests/ops/test_values.py", "tests/test_engine.py"])
+    variables: dict[str, object] = {"QEMU_SET_ENV": f"LD_LIBRARY_PATH={prefix / 'lib'}"}
+    return Guest(command, variables, ["tests/ops/test_values.py", "tests/test_engine.py"])
 
 
 GUESTS = {"windows": windows, "arm": arm}

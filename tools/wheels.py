@@ -1,10 +1,11 @@
 """Builds and audits the wheels of every platform on one x86-64 Linux machine.
 
-It needs micromamba, for each platform's Python headers and for GCC, and nvcc. Each platform keeps
+It needs micromamba, for each platform's Python headers and tools, and nvcc. Each platform keeps
 its build folder, so the kernels are compiled once and only the binding for each Python.
 """
 
 import argparse
+import os
 import re
 import shutil
 import sys
@@ -115,7 +116,11 @@ def audit(platform: Platform, wheel: Path) -> None:
     elif platform.system == "Windows":
         run("delvewheel", "repair", "-w", DIST, wheel)
     else:
-        run("delocate-wheel", "-w", DIST, wheel)
+        tools = from_conda_forge(BUILD / "cctools", "linux-64", "cctools_impl_osx-arm64") / "bin"
+        for name in ("otool", "install_name_tool", "lipo"):
+            (wheel.parent / name).symlink_to(next(tools.glob(f"arm64-apple-*-{name}")))
+        path = f"{wheel.parent}:{os.environ['PATH']}"
+        run("delocate-wheel", "--require-archs", "arm64", "-w", DIST, wheel, PATH=path)
 
 
 def main() -> None:
