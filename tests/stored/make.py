@@ -1,6 +1,7 @@
 """Stores what users keep from a release, and the pixels that it gives.
 
 Run it once, with that release installed: python tests/stored/make.py tests/stored/VERSION
+With --recipes it leaves out weights and files, for a release that stores those as before.
 """
 
 import contextlib
@@ -28,6 +29,8 @@ def inputs():
         "photo": photo,
         "lit": well_lit(56, 72),
         "twelve_bits": photo * np.uint16(16) + np.uint16(3),
+        "backlit": np.concatenate([well_lit(24, 72) // 4 + 180, well_lit(32, 72) // 5]),
+        "grainy": np.random.default_rng(0).normal(well_lit(56, 72), 12).clip(0, 255).astype("u1"),
         "grey": photo[..., 1],
         "grey_as_rgb": photo[..., [1, 1, 1]],
         "rgba": np.dstack([photo, well_lit(56, 72)[..., 0]]),
@@ -49,6 +52,8 @@ RECIPES = {
     "photo-tuned": {"model": "tuned.safetensors"},
     "photo-checkpoint": {"model": "photo.checkpoint"},
     "lit": {},
+    "backlit": {},
+    "grainy": {},
     "twelve_bits": {},
     "grey": {"model": "photo"},
     "grey_as_rgb": {},
@@ -62,6 +67,7 @@ RECIPES = {
     "spoilt-pure": PURE_DENOISER,
     "counts-pure": PURE_DENOISER,
 }
+ONLY_RECIPES = "--recipes" in sys.argv
 FILES = ["photo.png", "photo.jpg", "stack.tif", "stack.ome.tif", "stack.ome.zarr"]
 
 
@@ -85,8 +91,11 @@ def store_weights(images):
 def main():
     images, results = inputs(), {}
     np.savez_compressed("inputs", **images)
-    store_weights(images)
+    if not ONLY_RECIPES:
+        store_weights(images)
     for name, options in RECIPES.items():
+        if ONLY_RECIPES and "." in options.get("model", ""):
+            continue
         image = images[name.partition("-")[0]]
         recipe = analyze(image, **options)
         recipe.save(f"{name}.json")
@@ -95,6 +104,8 @@ def main():
         Path(f"{name}.json").write_text(text)
         results[name] = enhance(image, recipe=recipe)
     np.savez_compressed("results", **results)
+    if ONLY_RECIPES:
+        return
     with tempfile.TemporaryDirectory() as folder:
         Image.fromarray(images["photo"]).save(f"{folder}/photo.tif")
         tifffile.imwrite(f"{folder}/stack.tif", images["stack"], metadata={"axes": "ZYX"})

@@ -1,6 +1,7 @@
 """What a release has stored opens today, and gives the pixels that it gave then."""
 
 import shutil
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +10,22 @@ from scenes import largest_difference
 
 from lowlight_ext import Recipe, enhance, read_record, train
 
-RELEASE = Path(__file__).parent / "0.1.0"
-INPUTS, RESULTS = (dict(np.load(RELEASE / f"{name}.npz")) for name in ("inputs", "results"))
+RELEASE, FORMAT_2 = (Path(__file__).parent / name for name in ("0.1.0", "format-2"))
+
+
+@cache
+def stored_by(release):
+    return [dict(np.load(release / f"{name}.npz")) for name in ("inputs", "results")]
+
+
+INPUTS, RESULTS = stored_by(RELEASE)
 TRAINED_ON = {"photo": {"low": [INPUTS["photo"]], "high": [INPUTS["lit"]]}, "fluorescence": {}}
 
 
-def assert_as_stored(name, recipe, **options):
-    result, stored = (
-        enhance(INPUTS[name.partition("-")[0]], recipe=recipe, **options),
-        RESULTS[name],
-    )
+def assert_as_stored(name, recipe, release=RELEASE, **options):
+    inputs, results = stored_by(release)
+    result = enhance(inputs[name.partition("-")[0]], recipe=recipe, **options)
+    stored = results[name]
     assert result.dtype == stored.dtype
     assert np.array_equal(np.isnan(result), np.isnan(stored))
     if recipe.options.preserve_range:
@@ -28,14 +35,18 @@ def assert_as_stored(name, recipe, **options):
     assert largest_difference(np.nan_to_num(result), np.nan_to_num(stored)) <= white / 255
 
 
-@pytest.mark.parametrize("name", RESULTS)
-def test_a_recipe_gives_its_pixels(name, tmp_path):
-    recipe = Recipe.load(RELEASE / f"{name}.json")
-    weights = RELEASE / Path(recipe.model).name
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(release, name) for release in (RELEASE, FORMAT_2) for name in stored_by(release)[1]],
+    ids=lambda value: Path(value).name,
+)
+def test_a_recipe_gives_its_pixels(release, name, tmp_path):
+    recipe = Recipe.load(release / f"{name}.json")
+    weights = release / Path(recipe.model).name
     options = {"model": weights} if weights.exists() else {}
-    assert_as_stored(name, recipe, **options)
+    assert_as_stored(name, recipe, release, **options)
     recipe.save(tmp_path / "again.json")
-    assert_as_stored(name, Recipe.load(tmp_path / "again.json"), **options)
+    assert_as_stored(name, Recipe.load(tmp_path / "again.json"), release, **options)
 
 
 @pytest.mark.parametrize(
