@@ -31,9 +31,9 @@ CHANGES, EXPONENTS = 12, 3
 SPREAD, CENTRE = 4.0, 1.5  # Bring exposed pixels to about unit variance and zero mean.
 # A photo is left as it is below the first of these chances that it is too dark, and is toned in
 # full above the second. The ramp between them keeps similar photos from getting unlike results.
-_UNSURE = (0.35, 0.7)
+_UNSURE = (0.32, 0.58)
 # Further ramps, of the noise over the mean, the log of the meter's gain, and the highlights.
-_GRAINY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (1.2, 2.4), (0.35, 0.55)
+_GRAINY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (2.5, 3.3), (0.28, 0.42)
 # The denoiser sees a photo exposed, but no further than to this noise. More would be bent by the
 # shoulder, and would partly stay.
 _MOST_NOISE = 16 / 255
@@ -95,8 +95,8 @@ class Photo(Network):
         gain = spare_highlights(gain, thumbnails, visible)
         with torch.no_grad():
             cast = colour_cast(expose(thumbnails, gain).flatten(2)[..., visible])
-            if self.cells:  # A clean photo had light enough for the camera's white balance.
-                cast = cast * ramp(grain, *_GRAINY)[:, None]
+            if self.cells:  # With more light, the camera's white balance has done its work.
+                cast = cast * plain[:, None]
         evident = plainly_too_dark(thumbnails, visible)
         return torch.stack([need, evident, gain.log(), *shape, *cast.T], dim=1)
 

@@ -174,8 +174,8 @@ def _made_example(rng: np.random.Generator, scene: Tensor, other: Tensor) -> Exa
     kind, noisy = rng.random(), clean
     if kind < 0.7:
         noisy = (with_sensor_noise if kind < 0.55 else with_plain_noise)(rng, clean, deviation)
-    if rng.random() < (0.3 if kind < 0.7 else 0.4) and gain < 150:
-        noisy = compressed(rng, noisy, 55)
+    if rng.random() < (0.3 if kind < 0.7 else 0.85) and gain < 150:
+        noisy = compressed(rng, noisy, 50)
     elif rng.random() < 0.85:
         noisy = (noisy * 255).round() / 255
     goal = expose(clean[None], gain)[0]

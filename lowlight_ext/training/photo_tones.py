@@ -1,5 +1,7 @@
 """The `photo` model learns its curve and its local tones from small copies of whole photos."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -42,6 +44,10 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
         (brackets, scenes.well_lit, 1),
     ]
 
+    # Beside real brackets, these teach only the need of light, as their tones are less true.
+    need_only = (scenes.dim, scenes.backlit, scenes.well_lit) if sets.brackets else ()
+    toned = [make not in need_only for _, make, count in kinds for _ in range(count)]
+
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         with torch.autocast(setting.device.type, enabled=False):
             examples, grain = [], []
@@ -49,12 +55,9 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
                 for copy in (source.example(step, rng) for _ in range(count)):
                     view = _view(rng, copy[:-1], 2 * model.thumbnail_side)
                     examples.append(scenes.recoloured(rng, make(rng, view)))
-                    # Made scenes may be of any grain, which then tells nothing.
-                    real = make in (scenes.paired, scenes.bracketed)
-                    measured = float(copy[-1, 0, 0]) * log_uniform(rng, 0.6, 1.6)
-                    grain.append(measured if real else _made_grain(rng))
+                    grain.append(_grain(rng, make, float(copy[-1, 0, 0]), examples[-1]))
             batch = torch.stack(examples).to(setting.device)
-            return _losses(model, batch[:, :3], batch[:, 3:], batch.new_tensor(grain))
+            return _losses(model, batch[:, :3], batch[:, 3:], batch.new_tensor(grain), toned)
 
     learning = nn.ModuleList(
         [model.meter, model.scene, model.lift] if model.cells else [model.meter]
@@ -62,12 +65,15 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
     return Stage("tones", learning, loss, 10_000, one_cycle(4e-3), orthogonal=True)
 
 
-def _losses(model: Photo, low: Tensor, high: Tensor, grain: Tensor) -> dict[str, Tensor]:
+def _losses(
+    model: Photo, low: Tensor, high: Tensor, grain: Tensor, toned: list[bool]
+) -> dict[str, Tensor]:
     thumbnails = shrink(low, 2)
     too_dark = scenes.need_of_light(thumbnails, shrink(high, 2))
     readings = model.read(thumbnails, grain)
     # Whether a photo needs light is one question, and its tones, if it does, are another.
-    dark = too_dark >= too_dark.max() / 2
+    wanted = too_dark * too_dark.new_tensor(toned)
+    dark = wanted >= wanted.max() / 2
     thumbnails, curve = thumbnails[dark], model.curve(readings[dark], decided=False)
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
     low, high = (each[dark, :, ::2, ::2] for each in (low, high))
@@ -106,8 +112,16 @@ def _small_copy(example: Tensor) -> Tensor:
     return torch.cat([copy, torch.full_like(copy[:1], grain_of(example[:3]))])
 
 
-def _made_grain(rng: np.random.Generator) -> float:
-    return log_uniform(rng, 0.002, 0.3) * (rng.random() < 0.5)
+def _grain(
+    rng: np.random.Generator, make: Callable[..., Tensor], measured: float, pair: Tensor
+) -> float:
+    """Only dark pairs keep their own. Brackets are clean, but photos like them need not be."""
+    if make is scenes.paired:
+        return measured * log_uniform(rng, 0.6, 1.6)
+    made = log_uniform(rng, 0.2, 6) / 255 / max(float(pair[:3].mean()), 0.01)
+    # A very dark and grainy photo is the meter's alone, which only real pairs are to teach.
+    most = 0.012 if make in (scenes.underexposed, scenes.at_night) else 1
+    return min(made, most) * (rng.random() < 0.7)
 
 
 def grain_of(picture: Tensor) -> float:

@@ -117,7 +117,7 @@ def test_a_cast_is_eased_and_a_strong_colour_stays():
         return image[..., 0].mean() / image[..., 2].mean()
 
     scene = rgb(data.camera()[::4, ::4] / 255 * 0.06)
-    tinted = scene * [1.1, 1, 0.85]
+    tinted = np.random.default_rng(0).normal(scene * [1.1, 1, 0.85], 1 / 255).clip(0)
     recipe = analyze(tinted)
     unbalanced = replace(recipe, curves=(replace(recipe.curves[0], red=1, green=1, blue=1),))
     assert 1 < warmth(enhance(tinted)) < 0.97 * warmth(enhance(tinted, recipe=unbalanced))

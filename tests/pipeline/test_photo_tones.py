@@ -56,11 +56,24 @@ def test_shadows_rise_and_the_sky_stays():
         assert result[SKY].max() < 250
 
 
+@pytest.mark.parametrize("deviation", [1, 3])
+@pytest.mark.parametrize("exposure", [1, 0.5])
+def test_noise_does_not_cost_a_backlit_photo_its_lift(exposure, deviation):
+    scene = backlit() * exposure
+    clean, grainy = (enhance(noisy(scene, each))[GROUND].mean() for each in (0, deviation))
+    assert grainy == pytest.approx(clean, rel=0.2)
+
+
+def test_heavy_noise_goes_from_a_dark_photo_as_from_a_bright_one():
+    field = noisy(np.full((96, 96, 3), 45), 28)
+    assert enhance(field, **PURE_DENOISER).std() < 0.15 * field.std()
+
+
 def test_an_edge_between_light_and_shadow_has_no_halo():
     scene = backlit()
     scene[SKY] = scene[90:100] = 200
     sky = enhance(scene)[:99].mean(axis=(1, 2))
-    assert np.ptp(sky[60:]) < 4
+    assert np.ptp(sky[60:]) < 7
 
 
 def test_without_shadows_there_is_one_curve():

@@ -22,6 +22,7 @@ _MOST_PATCHES = 4096
 # Rounding to 8 bits and JPEG leave steps and blocks like noise of this deviation, even where
 # they have left no noise to measure.
 _GRAIN_OF_8_BITS = 0.7 / 255
+_LEAST_NOISE_OF_8_BITS = 0.55 / 255  # As the denoiser is told. More would cost clean detail.
 # In good light the denoiser takes fine texture along with white noise, which looks like it. Holding
 # it back by this share saves more of the texture than it leaves of the noise.
 _KEPT_OF_WHITE_NOISE = 0.15
@@ -76,14 +77,15 @@ class PhotoAnalyser(ColourAnalyser):
 
         grey = len(seen) == 3 and bool((seen == seen[0]).all())
         visible = max(noise.deviation(), _GRAIN_OF_8_BITS * coarse) if network.cells else None
+        told = max(noise.deviation(), _LEAST_NOISE_OF_8_BITS * coarse)
         readings = self._readings(group, limits, scale, noise.of_sensor())
         if readings is None:
-            return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible, noise=noise.deviation())
+            return limits, Exposure(1, scale, 1, 1, 1, grey, grain=visible, noise=told)
         curve = torch.cat([each.flatten() for each in network.curve(readings)])
         gain, red, green, blue, saturation, lift = curve.tolist()
         kept = _KEPT_OF_WHITE_NOISE * noise.whiteness / gain if network.cells else 0
         tones = gain, scale, red, green, blue, grey, saturation, lift
-        return limits, Exposure(*tones, visible, kept, noise.deviation())
+        return limits, Exposure(*tones, visible, kept, told)
 
     def _readings(
         self, group: int, limits: Sequence[Range], scale: float, noise: float
