@@ -2,10 +2,11 @@
 
 import argparse
 
+import quality_adapted
 import quality_micrographs
 import quality_photos
 
-SECTIONS = quality_photos.SECTIONS | quality_micrographs.SECTIONS
+SECTIONS = quality_photos.SECTIONS | quality_micrographs.SECTIONS | quality_adapted.SECTIONS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -50,7 +50,7 @@ def fmd() -> None:
     publish("quality.md", "fmd", table(headers, rows), hardware())
 
 
-def _recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
+def recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
     """Return a camera's frames of a clean image, and their expected values."""
     rng, (black, white) = np.random.default_rng(seed), np.percentile(clean, [0.1, 99.9])
     light = 0.5 + photons * (clean - black).clip(0) / (white - black)
@@ -58,7 +58,7 @@ def _recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
     return np.rint(counts).astype(np.uint16), 100 + 2 * light
 
 
-def _psnr(result: Image, truth: Image) -> float:
+def psnr_in_range(result: Image, truth: Image) -> float:
     span = np.ptp(np.percentile(truth, [0.1, 99.9]))
     return float(20 * np.log10(span / np.sqrt(np.mean((result - truth) ** 2))))
 
@@ -66,7 +66,9 @@ def _psnr(result: Image, truth: Image) -> float:
 def _fitted_psnr(frames: Image, reference: Image) -> float:
     """The long exposure has a gain and an offset of its own."""
     lines = (np.polynomial.Polynomial.fit(frame.ravel(), reference.ravel(), 1) for frame in frames)
-    return _psnr(np.stack([line(f) for line, f in zip(lines, frames, strict=True)]), reference)
+    return psnr_in_range(
+        np.stack([line(f) for line, f in zip(lines, frames, strict=True)]), reference
+    )
 
 
 def _stack_row(noisy: Image, score: Callable[[Image], float]) -> list[float]:
@@ -79,8 +81,8 @@ def _stack_row(noisy: Image, score: Callable[[Image], float]) -> list[float]:
 def stacks() -> None:
     rows = {}
     for seed, path in enumerate(image_files(DATA / "stacks/clean")):
-        noisy, truth = _recorded(tifffile.imread(path), 12, seed)
-        rows[path.stem.replace("_", " ")] = _stack_row(noisy, partial(_psnr, truth=truth))
+        noisy, truth = recorded(tifffile.imread(path), 12, seed)
+        rows[path.stem.replace("_", " ")] = _stack_row(noisy, partial(psnr_in_range, truth=truth))
     rows["Mean"] = np.mean(list(rows.values()), axis=0).tolist()
     noisy, long = (
         tifffile.imread(DATA / f"stacks/scmos_{n}.tif") for n in ("noisy_tyx", "reference_yx")
@@ -158,7 +160,7 @@ def nuclei() -> None:
         clean = clean.reshape(-1, *clean.shape[-2:])[0].astype(float)
         truth = _nuclei(clean)
         for photons in (3, 10):
-            noisy = _recorded(clean, photons, 0)[0].astype(float)
+            noisy = recorded(clean, photons, 0)[0].astype(float)
             blurs = (_nuclei(gaussian_filter(noisy, sigma)) for sigma in (0.7, 1, 1.5, 2, 3))
             found = (
                 _nuclei(noisy),

@@ -2,7 +2,7 @@ from . import metrics, ops
 from .io.api import analyze_files, enhance_file, read_record
 from .pipeline.api import analyze, enhance
 from .pipeline.recipe import Recipe
-from .training import train
+from .training import train, verdict
 from .version import __version__
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "ops",
     "read_record",
     "train",
+    "verdict",
 ]

@@ -120,6 +120,12 @@ class Controls:
         self.strength.enabled = self.shadows.enabled = free and not self.denoise_only.value
         self.model.enabled = free and parts.chosen_path(self.weights) is None
 
+    def can_adapt(self, layers: Sequence[Image]) -> bool:
+        """A recipe fixes the model, and a photo's cannot adapt."""
+        if parts.chosen_path(self.recipe) or self._model() in {*MODELS} - {"fluorescence"}:
+            return False
+        return self._model() != "auto" or not any(layer.rgb for layer in layers)
+
     def settings(self) -> Settings:
         channel_axis, stack_axis, dtype = (
             None if box.value == _NONE else box.value

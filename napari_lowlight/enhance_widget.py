@@ -12,14 +12,14 @@ from magicgui.widgets import CheckBox, PushButton
 from napari.layers import Image
 from qtpy.QtCore import QTimer
 from qtpy.QtGui import QHideEvent
-from qtpy.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QLabel, QPushButton, QVBoxLayout, QWidget
 
 from lowlight_ext.viewer import RECORD_KEY
 from napari_lowlight import layers, parts
 from napari_lowlight.controls import Controls
 from napari_lowlight.details import Details
 from napari_lowlight.loading import load_library
-from napari_lowlight.messages import Outcome
+from napari_lowlight.messages import Outcome, Trained
 from napari_lowlight.preview import Preview
 from napari_lowlight.tasks import Task
 
@@ -67,6 +67,14 @@ class EnhanceWidget(QWidget):
         self.folder = PushButton(
             text="Apply to a folder…", tooltip="Enhance a folder's files with these settings"
         )
+        self.adapt = PushButton(
+            text="Adapt to this layer",
+            tooltip="Learn the noise of the selected layers, in a minute or two. The model "
+            "changes only if that helps.",
+        )
+        self.picture = QLabel(toolTip="With the earlier model, and with the adapted one")
+        self.picture.hide()
+        self.adapt.clicked.connect(self._start_adapting)
         self.folder.clicked.connect(self._start_folder)
         self.original.toggled.connect(self._compare)
         self.run.clicked.connect(self.start)
@@ -86,9 +94,10 @@ class EnhanceWidget(QWidget):
                 self.folder.native,
             ),
             parts.row(self.live, self.original),
-            self.run.native,
+            parts.row(self.adapt.native, self.run.native),
             parts.row(self.bar, self.cancel.native),
             self.status,
+            self.picture,
             self.details,
         ):
             layout.addWidget(widget)
@@ -135,8 +144,21 @@ class EnhanceWidget(QWidget):
         if target:
             self._begin(work, [])
 
+    def _start_adapting(self) -> None:
+        self._follow_viewer()
+        sources, settings = self._chosen(), self.controls.settings()
+        snapshots = [layers.snapshot(self.viewer, layer) for layer in sources]
+
+        def work(task: Task[Trained]) -> Trained:
+            from napari_lowlight.learning import adapt
+
+            return adapt(snapshots, parts.new_weights_name(), settings, task)
+
+        self._begin(work, sources)
+
     def _begin(self, work: Callable[[Task[Any]], Any], sources: list[Image]) -> None:
         self._end_preview()
+        parts.show_picture(self.picture, None)
         self._sources, self._task = sources, Task(work)
         self.destroyed.connect(self._task.cancel)
         self._show_state("Working…")
@@ -180,6 +202,8 @@ class EnhanceWidget(QWidget):
         chosen = self._chosen()
         self.controls.refresh(chosen)
         self.run.text = f"Enhance {len(chosen)} layers" if len(chosen) > 1 else "Enhance"
+        self.adapt.text = f"Adapt to {'these layers' if len(chosen) > 1 else 'this layer'}"
+        self.adapt.enabled = bool(chosen) and not self.busy and self.controls.can_adapt(chosen)
         parts.reveal(self.scope, any(layer.ndim > 2 for layer in chosen))
 
     def _chosen(self) -> list[Image]:
@@ -198,6 +222,12 @@ class EnhanceWidget(QWidget):
             self._stop(task.problem or "")
         elif isinstance(task.result, str):
             self._stop(task.result)
+        elif isinstance(task.result, Trained):
+            parts.show_picture(self.picture, task.result.picture)
+            if task.result.weights:
+                parts.trained_weights.append(task.result.weights)
+                self.controls.weights.line_edit.value = ""
+            self._stop(task.result.message)
         else:
             self._add(task.result)
 

@@ -65,4 +65,12 @@ class Result:
     removed: "Result | None" = None
 
 
+@dataclass(frozen=True)
+class Trained:
+    message: str
+    weights: Path | None
+    picture: bytes
+    """A PNG of before and after."""
+
+
 Outcome = tuple[list[Result], Summary]

@@ -1,18 +1,21 @@
 """Pieces that both widgets are made of."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, FileEdit, Widget
 from qtpy.QtCore import Qt
+from qtpy.QtGui import QPixmap
 from qtpy.QtWidgets import QFormLayout, QHBoxLayout, QLabel, QProgressBar, QSizePolicy, QWidget
 from superqt import QCollapsible
 
 POLL_MILLISECONDS = 25
+_PICTURE_WIDTH = 280
 
 trained_weights: list[Path] = []
-"""What the Train widget has made since napari started, for the Enhance widget to offer."""
+"""What has been trained or adapted since napari started, for the Enhance widget to offer."""
 
 
 def form(*widgets: Widget) -> QWidget:
@@ -88,3 +91,17 @@ def chosen_path(edit: FileEdit) -> Path | None:
     """An empty field would otherwise read as the working folder."""
     text = edit.line_edit.value.strip()
     return Path(text).expanduser() if text else None
+
+
+def new_weights_name() -> Path:
+    names = (Path.home() / f"lowlight-{number}.safetensors" for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def show_picture(label: QLabel, png: bytes | None) -> None:
+    label.setVisible(bool(png))
+    if png:
+        picture = QPixmap()
+        picture.loadFromData(png)
+        smoothly = Qt.TransformationMode.SmoothTransformation
+        label.setPixmap(picture.scaledToWidth(_PICTURE_WIDTH, smoothly))

@@ -1,7 +1,5 @@
 """The Train widget."""
 
-import itertools
-import math
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +7,17 @@ import napari
 import numpy as np
 from magicgui.types import FileDialogMode
 from magicgui.widgets import CheckBox, FileEdit, FloatSpinBox, PushButton
-from numpy.typing import NDArray
-from qtpy.QtCore import Qt, QTimer
-from qtpy.QtGui import QPixmap
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
 
 from lowlight_ext.viewer import MODELS
 from napari_lowlight import layers, parts
 from napari_lowlight.loading import load_library
-from napari_lowlight.messages import Snapshot
+from napari_lowlight.messages import Snapshot, Trained
 from napari_lowlight.plot import Plot
 from napari_lowlight.tasks import Task
 
 _FOLDER = "a folder:"
-_MOST_PLANES = 64
-_PICTURE_WIDTH = 280
 _SMOOTHED_REPORTS = 10
 
 
@@ -34,15 +28,14 @@ class ImageChoice:
         self.source = parts.choice(label, tooltip, [_FOLDER])
         self.folder = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, label=" ", tooltip=tooltip)
 
-    def refresh(self, viewer: napari.Viewer, *, enabled: bool) -> None:
+    def refresh(self, viewer: napari.Viewer) -> None:
         images = [(layer.name, layer) for layer in layers.images(viewer)]
         parts.offer(self.source, [(_FOLDER, _FOLDER), *images])
-        self.source.enabled = enabled
-        self.folder.enabled = enabled and self.source.value == _FOLDER
+        self.folder.enabled = self.source.value == _FOLDER
 
     def value(self, viewer: napari.Viewer) -> Path | Snapshot | None:
-        if self.source.value == _FOLDER or not self.source.enabled:
-            return parts.chosen_path(self.folder) if self.source.enabled else None
+        if self.source.value == _FOLDER:
+            return parts.chosen_path(self.folder)
         return layers.snapshot(viewer, self.source.value)
 
 
@@ -52,8 +45,8 @@ class TrainWidget(QWidget):
         self.viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.model = parts.choice(
             "Model",
-            "fluorescence learns from clean images alone. photo and polynet need pairs of dark "
-            "and well-lit images; selfennet takes both, unpaired.",
+            "fluorescence adapts to noisy images, alone or paired with clean ones, or learns from "
+            "clean ones. photo and polynet need pairs; selfennet takes both, unpaired.",
             sorted(MODELS),
         )
         self.fine_tune = CheckBox(
@@ -61,7 +54,9 @@ class TrainWidget(QWidget):
             text="Start from the shipped weights",
             tooltip="Untick to start from scratch",
         )
-        self.low = ImageChoice("Dark images", "Files pair by name, and planes by position")
+        self.low = ImageChoice(
+            "Dark images", "Dark or noisy. Files pair by name, and planes by position"
+        )
         self.high = ImageChoice("Clean images", "Well lit, or for fluorescence free of noise")
         self.val_low = ImageChoice("Dark images", "Held out, to pick the best weights")
         self.val_high = ImageChoice("Clean images", "Held out, to pick the best weights")
@@ -71,7 +66,7 @@ class TrainWidget(QWidget):
         self.output = FileEdit(
             mode=FileDialogMode.OPTIONAL_FILE,
             label="Save as",
-            value=_new_name(),
+            value=parts.new_weights_name(),
             tooltip="The weights",
         )
         self.run = PushButton(text="Train", tooltip="Start, or go on with a run that was stopped")
@@ -104,7 +99,7 @@ class TrainWidget(QWidget):
         ):
             layout.addWidget(widget)
         layout.addStretch()
-        self._task: Task[Path] | None = None
+        self._task: Task[Trained] | None = None
         self._timer = QTimer(self, interval=4 * parts.POLL_MILLISECONDS)
         self._timer.timeout.connect(self._poll)
         self._timer.start()
@@ -125,20 +120,15 @@ class TrainWidget(QWidget):
         options: dict[str, Any] = {"minutes": self.minutes.value}
         options["init"] = model if self.fine_tune.value else None
 
-        def work(task: Task[Path]) -> Path:
+        def work(task: Task[Trained]) -> Trained:
             load_library()
-            from lowlight_ext import train
+            from napari_lowlight.learning import train_on
 
-            def watch(done: float, history: list[Any]) -> bool:
-                task.progress, task.detail = done, list(history)
-                return task.cancelled
-
-            images: dict[str, Any] = {role: _images(value) for role, value in chosen.items()}
-            return train(model, output=output, progress=False, watch=watch, **images | options)
+            return train_on(model, chosen, output, options, task)
 
         self._task = Task(work)
         self.destroyed.connect(self._task.cancel)
-        self.picture.clear()
+        parts.show_picture(self.picture, None)
         self._show_state("Training…")
 
     def _stop(self) -> None:
@@ -147,10 +137,8 @@ class TrainWidget(QWidget):
             self.status.setText("Stopping…")
 
     def _poll(self) -> None:
-        for choice in (self.low, self.val_low):
-            choice.refresh(self.viewer, enabled=self.model.value != "fluorescence")
-        for choice in (self.high, self.val_high):
-            choice.refresh(self.viewer, enabled=True)
+        for choice in (self.low, self.high, self.val_low, self.val_high):
+            choice.refresh(self.viewer)
         if (task := self._task) is None:
             return
         finished = not task.running
@@ -161,12 +149,9 @@ class TrainWidget(QWidget):
             self.destroyed.disconnect(task.cancel)
             self._task = None
             if task.result:
-                parts.trained_weights.append(task.result)
-                picture = QPixmap(str(task.result.with_name(f"{task.result.stem}-preview.png")))
-                smoothly = Qt.TransformationMode.SmoothTransformation
-                self.picture.setPixmap(picture.scaledToWidth(_PICTURE_WIDTH, smoothly))
-            saved = f"Saved {task.result}. It is now among the Enhance widget's models."
-            self._show_state(task.problem or saved)
+                parts.show_picture(self.picture, task.result.picture)
+                parts.trained_weights += filter(None, [task.result.weights])
+            self._show_state(task.result.message if task.result else task.problem or "")
 
     def _draw(self, history: list[Any]) -> None:
         reports = [report for report in history if report.stage == history[-1].stage]
@@ -190,19 +175,3 @@ class TrainWidget(QWidget):
         self.bar.setVisible(self.busy)
         self.stop.visible = self.busy
         self.run.enabled = not self.busy
-
-
-def _images(value: Path | Snapshot | None) -> Path | list[NDArray[Any]] | None:
-    """Of a layer, take planes that are spread over its stack."""
-    if not isinstance(value, Snapshot):
-        return value
-    data = value.levels[0]
-    stack = tuple(data.shape[: -3 if value.attributes["rgb"] else -2])
-    count = math.prod(stack)
-    numbers = np.linspace(0, count - 1, min(count, _MOST_PLANES)).round().astype(int)
-    return [np.asarray(data[tuple(map(int, np.unravel_index(n, stack)))]) for n in numbers]
-
-
-def _new_name() -> Path:
-    names = (Path.home() / f"lowlight-{number}.safetensors" for number in itertools.count(1))
-    return next(name for name in names if not name.exists())

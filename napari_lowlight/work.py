@@ -32,7 +32,7 @@ def preview(
     task: Task[Any],
 ) -> Outcome:
     """`kept` holds the analyses and the networks' output, for as long as they fit `settings`."""
-    layers = _layers(snapshots, settings, task)
+    layers = described(snapshots, settings, task)
     kept[:] = kept or [
         (each, Previewer(each.recipe, layer, settings.device))
         for layer, each in zip(layers, _assign(layers, settings), strict=True)
@@ -56,7 +56,7 @@ def enhance_layers(
     exponents: bool,
 ) -> Outcome:
     """Make a result for each layer: in memory, or in its Zarr store if it has one."""
-    layers = _layers(snapshots, settings, task)
+    layers = described(snapshots, settings, task)
     assigned, done = _assign(layers, settings), list[Enhanced]()
 
     def report(share: float) -> None:
@@ -105,7 +105,7 @@ def enhance_folder(source: Path, target: Path, settings: Settings, task: Task[An
     return f"Wrote {len(written)} file{'s' * (len(written) != 1)} into {target}."
 
 
-def _layers(snapshots: Sequence[Snapshot], settings: Settings, task: Task[Any]) -> list[Layer]:
+def described(snapshots: Sequence[Snapshot], settings: Settings, task: Task[Any]) -> list[Layer]:
     """Each read of their pixels is a chance to cancel."""
     layers = [
         Layer(s.levels, s.attributes, settings.channel_axis, s.point, task.check) for s in snapshots

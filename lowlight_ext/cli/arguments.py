@@ -98,7 +98,7 @@ def _add_options(command: argparse.ArgumentParser) -> None:
 def _add_training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("model", choices=MODELS)
-    add("--low", type=Path, metavar="DIR", help="dark images; fluorescence takes none")
+    add("--low", type=Path, metavar="DIR", help="dark images, or noisy ones to adapt to")
     add("--high", type=Path, metavar="DIR", help="well-lit or clean images")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="the weights to write")
     add("--val-low", type=Path, metavar="DIR", help="held out, to pick the best weights")

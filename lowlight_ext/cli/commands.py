@@ -41,7 +41,12 @@ def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options
 
 
 def train(model: str, **options: Any) -> None:
-    print(f"Wrote {lowlight.train(model, **options)}, a loss curve and a preview.")
+    from lowlight_ext.training import verdict
+
+    weights = lowlight.train(model, **options)
+    if not options.get("progress", True) and (words := verdict(weights)):
+        print(words)
+    print(f"Wrote {weights}, a loss curve and a preview.")
 
 
 def evaluate(

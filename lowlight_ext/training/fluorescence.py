@@ -11,6 +11,7 @@ from lowlight_ext.networks import Fluorescence
 from lowlight_ext.networks.fluorescence import Stack, compress
 from lowlight_ext.training import scenes
 from lowlight_ext.training.detector import Detector
+from lowlight_ext.training.measured import measured
 from lowlight_ext.training.micrographs import Micrographs
 from lowlight_ext.training.noise import log_uniform, normal
 from lowlight_ext.training.patches import Patches
@@ -22,8 +23,7 @@ _BATCHES = [(12, 64), (12, 64), (6, 96)]
 _REAL, _BLANK = 0.45, 0.12  # Shares of the examples.
 # Added noise is at least this many times an image's own, which the network would learn to keep.
 _NOISE_OVER_GRAIN = 3
-# Errors on spots count this much more. More keeps their height better, and makes more of noise.
-_SPOT_WEIGHT = 2.0
+_NOISY, _CHECKED = 0.03, 16  # Noise against the range, and of how many pieces it is measured.
 
 
 def _photons(rng: np.random.Generator, scene: Tensor, grain: float) -> float:
@@ -32,19 +32,6 @@ def _photons(rng: np.random.Generator, scene: Tensor, grain: float) -> float:
     limits = (0.1, 3) if kind < 0.08 else (3, 600) if kind < 0.92 else (600, 20_000)
     most = (float(scene.mean()) + 0.01) / (_NOISE_OVER_GRAIN * grain + 1e-6) ** 2
     return log_uniform(rng, min(limits[0], most / 3), min(limits[1], most))
-
-
-def _spots(rng: np.random.Generator, light: Tensor, detector: Detector) -> tuple[Tensor, Tensor]:
-    """Return the light of spots that are not far above the noise, and their shapes alone."""
-    depth, side = light.shape[:2]
-    count = int(log_uniform(rng, 1, 12 if rng.random() < 0.85 else 60) * (side / 64) ** 2)
-    rows, columns, starts = scenes.spots(rng, depth, side, count)
-    # One photon is the least that noise can be.
-    deviations = (detector.variance(light[depth // 2, *starts]) + 0.5).sqrt()
-    typical = log_uniform(rng, 3.5 if depth > 1 else 4, 12 if rng.random() < 0.85 else 50)
-    amounts = deviations * typical * (rng.uniform(0.05, 0.4) * normal(rng, (count,))).exp()
-    shapes = (rows[:, depth // 2].T @ columns[:, depth // 2]) / (rows.max() + 1e-6)
-    return torch.einsum("ndy,ndx->dyx", rows * amounts[:, None, None], columns), shapes
 
 
 def _example(
@@ -70,8 +57,10 @@ def _example(
     detector = Detector.drawn(rng, photons)
     light = photons * scene
     if rng.random() < (0.6 if blank else 0.25):
-        added, shapes = _spots(rng, light, detector)
-        light, weights = light + added, weights + _SPOT_WEIGHT * (4 * shapes).clamp_max(1)
+        # One photon is the least that noise can be.
+        deviations = (detector.variance(light[depth // 2]) + 0.5).sqrt()
+        added, weights = scenes.dim_spots(rng, deviations, depth)
+        light = light + added
     deviation, black = float(detector.variance(light.mean())) ** 0.5, float(light.min())
     knee = max(1.5 * (float(light.max()) - black), 12 * deviation) + 1e-6
 
@@ -97,12 +86,24 @@ def _example(
     return noisy / scale, clean / scale, weights, torch.stack([floor / scale**2, gain / scale])
 
 
+def _check_clean(micrographs: Micrographs) -> None:
+    places = micrographs.places[:: len(micrographs) // _CHECKED + 1]
+    found = [(each.typical_noise, p.name) for p in places if (each := measured(p.read()))]
+    noisy = [entry for entry in found if entry[0] > _NOISY]
+    if 2 * len(noisy) > len(found):
+        noise, name = max(noisy)
+        raise ValueError(
+            f"the `high` images are noisy, not clean: the noise of {name} is {noise:.0%} of its "
+            "range. The model would learn to keep it. Pass them as `low` (--low), to adapt to them"
+        )
+
+
 def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
-    if setting.low is not None:
-        raise ValueError("fluorescence takes no `low` images, as it adds the noise itself")
     pools = [Patches(Specimens(setting.seed), [setting.seed, 0], as_rgb=False, slowness=3)]
     if setting.high is not None:
-        pools.append(Patches(Micrographs(*setting.needs("high")), [setting.seed, 1], as_rgb=False))
+        micrographs = Micrographs(*setting.needs("high"))
+        _check_clean(micrographs)
+        pools.append(Patches(micrographs, [setting.seed, 1], as_rgb=False))
 
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         count, side = _BATCHES[rng.integers(len(_BATCHES))]

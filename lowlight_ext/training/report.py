@@ -14,9 +14,9 @@ def draw_losses(figure: Figure, history: list[Progress]) -> None:
     for index, stage in enumerate(stages):
         axes = figure.add_subplot(1, len(stages), index + 1, title=stage, xlabel="step")
         reports = [report for report in history if report.stage == stage]
-        steps = [report.step for report in reports]
-        for name in reports[0].losses:
-            axes.plot(steps, [report.losses[name] for report in reports], label=name)
+        for name in dict.fromkeys(name for report in reports for name in report.losses):
+            points = [(r.step, r.losses[name]) for r in reports if name in r.losses]
+            axes.plot(*zip(*points, strict=True), label=name)
         if validated := [(r.step, r.validation) for r in reports if r.validation is not None]:
             axes.plot(*zip(*validated, strict=True), "o--", label="validation")
         if all(loss > 0 for report in reports for loss in report.losses.values()):

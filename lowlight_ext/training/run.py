@@ -4,7 +4,7 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,15 +16,15 @@ from tqdm.auto import tqdm
 from lowlight_ext.atomic import write_bytes
 from lowlight_ext.engine import choose_device, exclusive, learning
 from lowlight_ext.io.comparison import save_comparison
-from lowlight_ext.io.folders import image_files
-from lowlight_ext.networks import ARCHITECTURES, Network, load_network
+from lowlight_ext.networks import ARCHITECTURES, Fluorescence, Network, load_network
 from lowlight_ext.networks.photo import CELLS
-from lowlight_ext.networks.store import serialise
+from lowlight_ext.networks.store import read_file, serialise, weights_path
 from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
+from lowlight_ext.training.adapting import Adaptation
 from lowlight_ext.training.checkpoint import Progress, State
 from lowlight_ext.training.loop import Loop, share_budget
-from lowlight_ext.training.sources import Images, describe, fingerprint, first_picture
+from lowlight_ext.training.sources import Images, describe, files_in, fingerprint, first_picture
 from lowlight_ext.training.stage import Setting, Stage
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -70,10 +70,11 @@ def train(
     Parameters
     ----------
     model : "photo", "fluorescence", "selfennet" or "polynet"
-    low, high : folder, or sequence of arrays
+    low, high : folder, file, or sequence of arrays
         Dark and well-lit images. `photo` and `polynet` need pairs, matched by file stem or by
-        position; `selfennet` never pairs them. `fluorescence` takes only `high`: clean images to
-        add to its generated ones.
+        position; `selfennet` never pairs them. With `low`, `fluorescence` is adapted to those
+        noisy images, with `high` as their long exposures if there are any, and keeps its starting
+        weights unless that helps. `high` alone are clean images, to add to its generated ones.
     output : path
         The weights file. A loss curve and a before/after picture are left beside it.
     val_low, val_high : folder, or sequence of arrays
@@ -116,8 +117,12 @@ def train(
     if target.is_dir() or (target.exists() and not overwrite and not resume_from.exists()):
         raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
     setting = Setting(low, high, seed, choose_device(device), schedule == "paper", extra)
+    validation = None
     if val_low is not None or val_high is not None:
         setting = replace(setting, split="training")
+        validation = replace(setting, low=val_low, high=val_high, seed=seed + 1, split="validation")
+    adapting = model == "fluorescence" and low is not None
+    init = model if adapting and init is None else init
     network = _initial_model(model, init, architecture, setting)
     fine_tuning = init is not None and load_network(init).config == network.config
     resumed = resume_from.exists() and not overwrite
@@ -127,13 +132,19 @@ def train(
     device_lock = exclusive(setting.device)
     with device_lock:
         network.to(setting.device)
-    stages = _STAGES[model](network, setting)
-    held_out: list[Stage | None] = [None] * len(stages)
-    if setting.split == "training":
-        validation = replace(setting, low=val_low, high=val_high, seed=seed + 1, split="validation")
-        held_out = [*_STAGES[model](network, validation)]
-    if fine_tuning:
-        stages = [stage.slowed(_FINE_TUNING_RATE) for stage in stages]
+    adaptation = None
+    held_out: Sequence[Stage | None]
+    if adapting:
+        assert isinstance(network, Fluorescence)
+        assert init is not None
+        adaptation = Adaptation(network, init, setting, validation)
+        stage, twin = adaptation.stages()
+        stages, held_out = [stage], [twin]
+    else:
+        stages = _STAGES[model](network, setting)
+        held_out = _STAGES[model](network, validation) if validation else [None] * len(stages)
+        if fine_tuning:
+            stages = [stage.slowed(_FINE_TUNING_RATE) for stage in stages]
     if mixed_precision is None:
         on_gpu = setting.device.type == "cuda"
         mixed_precision = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -179,12 +190,24 @@ def train(
             state = State(stage=index + 1, history=state.history)
 
     with device_lock:
+        if adaptation:
+            notes["verdict"] = adaptation.settle()
         write_bytes(target, serialise(network, notes))
+    if adaptation and progress:
+        print(notes["verdict"])
     if not stopped:
         resume_from.unlink()
     report.save_losses(target.with_name(f"{target.stem}-loss.png"), state.history)
-    _save_preview(target, val_low if val_low is not None else low, setting.device)
+    if adaptation:
+        save_comparison(_preview_path(target), *adaptation.before_and_after(target))
+    else:
+        _save_preview(target, val_low if val_low is not None else low, setting.device)
     return target
+
+
+def verdict(weights: str | os.PathLike[str]) -> str | None:
+    """Return in plain words what adapting gained, or None if these weights were not adapted."""
+    return read_file(weights_path(weights))[1].get("verdict")
 
 
 def _check_arguments(
@@ -204,7 +227,7 @@ def _check_arguments(
 
 def _refuse_inputs(target: Path, collections: list[Images | None]) -> None:
     folders = [Path(each) for each in collections if isinstance(each, str | os.PathLike)]
-    if target.exists() and any(target.samefile(f) for each in folders for f in image_files(each)):
+    if target.exists() and any(target.samefile(f) for each in folders for f in files_in(each)):
         raise ValueError(f"{target} is an input: choose another output")
 
 
@@ -245,4 +268,8 @@ def _command(name: str, paths: dict[str, Any], options: dict[str, Any], mixed: b
 def _save_preview(weights: Path, low: Images | None, device: torch.device) -> None:
     before = fluorescence.preview() if low is None else first_picture(low)
     after = enhance(before, model=weights, device=str(device))
-    save_comparison(weights.with_name(f"{weights.stem}-preview.png"), before, after)
+    save_comparison(_preview_path(weights), before, after)
+
+
+def _preview_path(weights: Path) -> Path:
+    return weights.with_name(f"{weights.stem}-preview.png")

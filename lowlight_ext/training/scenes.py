@@ -14,6 +14,8 @@ from lowlight_ext.training.noise import log_uniform, normal
 from lowlight_ext.training.patches import random_crop
 
 _MARGIN = 4  # For what moves into view.
+# Errors on spots count this much more. More keeps their height better, and makes more of noise.
+_SPOT_WEIGHT = 2.0
 
 
 def _grain(plane: Tensor) -> float:
@@ -103,7 +105,19 @@ def _disturbed(rng: np.random.Generator, planes: Tensor, another: Callable[[], T
     return planes
 
 
-def spots(
+def dim_spots(rng: np.random.Generator, deviations: Tensor, depth: int) -> tuple[Tensor, Tensor]:
+    """Return the light of spots not far above this H×W noise, and how much each pixel counts."""
+    side = len(deviations)
+    count = max(int(log_uniform(rng, 1, 12 if rng.random() < 0.85 else 60) * (side / 64) ** 2), 1)
+    rows, columns, starts = _spots(rng, depth, side, count)
+    typical = log_uniform(rng, 3.5 if depth > 1 else 4, 12 if rng.random() < 0.85 else 50)
+    amounts = deviations[*starts] * typical * (rng.uniform(0.05, 0.4) * normal(rng, (count,))).exp()
+    shapes = (rows[:, depth // 2].T @ columns[:, depth // 2]) / (rows.max() + 1e-6)
+    light = torch.einsum("ndy,ndx->dyx", rows * amounts[:, None, None], columns)
+    return light, 1 + _SPOT_WEIGHT * (4 * shapes).clamp_max(1)
+
+
+def _spots(
     rng: np.random.Generator, depth: int, side: int, count: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return round spots, as count×D×side profiles along Y and along X, and where each starts.

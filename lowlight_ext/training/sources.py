@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lowlight_ext.image.depth import at_full_depth
 from lowlight_ext.image.ranges import photo_white
 from lowlight_ext.io import fingerprints
-from lowlight_ext.io.folders import image_files, pair_by_stem
+from lowlight_ext.io.folders import image_files, is_folder, pair_by_stem
 from lowlight_ext.io.formats import read_picture
 
 Images = str | os.PathLike[str] | Sequence[NDArray[Any]] | NDArray[Any]
@@ -79,9 +79,14 @@ class Examples:
         return max(shapes[0])
 
 
+def files_in(path: Path) -> list[Path]:
+    """Return a folder's images, or the one that `path` is."""
+    return [path] if path.exists() and not is_folder(path) else image_files(path)
+
+
 def _items(role: str, images: Images) -> list[Item]:
     if isinstance(images, str | os.PathLike):
-        return [(str(path), path) for path in image_files(Path(images))]
+        return [(str(path), path) for path in files_in(Path(images))]
     if isinstance(images, np.ndarray) and (images.ndim < 3 or images.shape[2:] in [(3,), (4,)]):
         images = [images]
     if not len(images):

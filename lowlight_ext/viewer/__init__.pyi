@@ -1,3 +1,4 @@
+from .adapting import Adapted, adapt_to_layers, sample_layers
 from .constants import AXIS_LETTERS, CHANNEL_KEY, CONTRAST_LIMITS, MODELS, RECORD_KEY
 from .layer import Layer
 from .reading import read_layers
@@ -11,14 +12,17 @@ __all__ = [
     "CONTRAST_LIMITS",
     "MODELS",
     "RECORD_KEY",
+    "Adapted",
     "Assigned",
     "Enhanced",
     "Layer",
     "Previewer",
+    "adapt_to_layers",
     "analyze_layers",
     "enhance_layer",
     "load_for_layers",
     "one_recipe",
     "read_layers",
+    "sample_layers",
     "save_layers",
 ]

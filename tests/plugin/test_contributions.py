@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+import threading
 import weakref
 from xml.etree import ElementTree as ET
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 from gui import press_run, wait_until
-from scenes import cells, micrograph
+from scenes import cells, dark_photo, micrograph
 
 from lowlight_ext import enhance, read_record
 from napari_lowlight.loading import load_library
@@ -60,6 +61,42 @@ def test_training_on_a_layer_stops_and_offers_its_weights(viewer, widget, traine
     viewer.layers.clear()
     viewer.add_image(micrograph())
     assert np.array_equal(press_run(widget).data, enhance(micrograph(), model=trainer.output.value))
+
+
+@pytest.fixture
+def quick_adapting(monkeypatch, tmp_path):
+    monkeypatch.setattr("lowlight_ext.training.adapting.STEPS", 30)
+    monkeypatch.setattr("pathlib.Path.home", lambda: tmp_path)
+
+
+def press_adapt(widget):
+    wait_until(lambda: widget.adapt.enabled)
+    widget.adapt.native.click()
+    wait_until(lambda: not widget.busy)
+    return widget.status.text()
+
+
+def test_adapting_to_a_layer_changes_the_model(viewer, widget, quick_adapting, tmp_path):
+    noisy = micrograph((96, 96), photons=15).repeat(3, 0).repeat(3, 1)
+    viewer.add_image(noisy)
+    assert "Adapting gained" in press_adapt(widget)
+    assert widget.picture.isVisible()
+    (weights,) = tmp_path.iterdir()
+    assert np.array_equal(press_run(widget).data, enhance(noisy, model=weights))
+
+
+def test_adapting_keeps_nothing_if_cancelled_or_refused(viewer, widget, quick_adapting, tmp_path):
+    viewer.add_image(micrograph())
+    assert "too little to adapt on" in press_adapt(widget)
+    viewer.add_image(micrograph((256, 256)))
+    wait_until(lambda: widget.adapt.enabled)
+    widget.adapt.native.click()
+    widget.cancel.native.click()
+    wait_until(lambda: "lowlight" not in [thread.name for thread in threading.enumerate()])
+    assert widget.controls.model.value == "auto"
+    assert not list(tmp_path.iterdir())
+    viewer.add_image(dark_photo())
+    wait_until(lambda: not widget.adapt.enabled)
 
 
 def test_training_without_images_says_so(trainer):

@@ -15,6 +15,7 @@ _SIGNIFICANT = 12
 _LEAST_QUANTA = 8
 # A point's nearest pixels get 14% of its height even if its σ is only half a pixel.
 _SPILL = 0.06
+_DIM = 5  # White, in deviations of its own noise.
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 
@@ -31,6 +32,12 @@ class Noise:
 
     def variance(self, values: Tensor) -> Tensor:
         return values.relu().mul_(self.gain).add_(self.deviation**2)
+
+    def in_stacks(self) -> tuple[float, float]:
+        """Return `Stack.noise`, for values whose white is near 1."""
+        # With plenty of light a neighbour has little to give, and a slight shift is an error.
+        caution = min(max(_DIM * (self.deviation**2 + self.gain) ** 0.5, 0.15), 1)
+        return self.deviation**2 + self.quantum**2 / 4, caution * self.gain
 
 
 def squares_around(planes: Tensor, places: tuple[Tensor, ...]) -> Tensor:

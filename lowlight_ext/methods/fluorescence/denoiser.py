@@ -15,9 +15,8 @@ from lowlight_ext.networks.base import Region, crop, widen
 from lowlight_ext.networks.fluorescence import Fluorescence, Stack
 from lowlight_ext.networks.layers import pad_to_multiple
 
-_KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
+KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
-_DIM = 5  # White, in deviations of its own noise.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
 
 
@@ -39,7 +38,7 @@ def denoise(
     near, core = widen(window.core, network.halo, values.shape, network.alignment)
     own = replace(window, core=near).tile(values)
     lowest, highest = values.aminmax()
-    knee = _KNEE if noise else _NO_KNEE
+    knee = KNEE if noise else _NO_KNEE
     if max(-float(lowest), float(highest)) > min(knee, passes.OUTLIER):
         denoised = _in_batches(network, passes.tamed(values, knee), window, near, noise)
         denoised = passes.untamed(own, denoised, knee)
@@ -57,9 +56,7 @@ def _in_batches(
 ) -> Tensor:
     if window.around is None or noise is None:
         return crop(network(replace(window, core=np.s_[:, :]).tile(values)), part)
-    # With plenty of light there is little to gain from a neighbour, and a slight shift is an error.
-    caution = np.clip(_DIM * (noise.deviation**2 + noise.gain) ** 0.5, 0.15, 1)
-    variance = values.new_tensor([noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain])
+    variance = values.new_tensor(noise.in_stacks())
     planes = pad_to_multiple(values, network.alignment)
     aligned, inner = widen(part, 0, planes.shape, network.alignment)
     batch, results = max(_BATCH_PIXELS // math.prod(planes.shape[2:]), 1), []

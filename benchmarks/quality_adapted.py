@@ -1,0 +1,94 @@
+"""The table of docs/quality.md for adapting. Clean images only score."""
+
+import importlib.util
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from common import hardware, publish, table
+from data_sets import DATA, Image, cells
+from quality_micrographs import DENOISE, psnr_in_range, recorded
+from scipy.ndimage import zoom
+
+from lowlight_ext import metrics, train, verdict
+from lowlight_ext.io.folders import image_files
+from lowlight_ext.io.formats import read_picture
+
+Score = Callable[[Sequence[Image]], float]
+SPECIMENS = ("Confocal_FISH", "TwoPhoton_MICE", "WideField_BPAE_R")  # One of each microscope.
+BESIDE_NOISE2VOID = ("drosophila tyx", "Confocal FISH")
+
+
+def _stack_score(truth: Image, results: Sequence[Image]) -> float:
+    return psnr_in_range(results[0], truth)
+
+
+def _fmd_score(truths: Sequence[Image], results: Sequence[Image]) -> float:
+    both = zip(results, truths, strict=True)
+    return float(np.mean([metrics.psnr(x.clip(0, 255) / 255, y) for x, y in both]))
+
+
+def _cases() -> Iterator[tuple[str, list[Image], Score]]:
+    for seed, path in enumerate(image_files(DATA / "stacks/clean")):
+        noisy, truth = recorded(tifffile.imread(path), 12, seed)
+        yield path.stem.replace("_", " "), [noisy], partial(_stack_score, truth)
+    for name in SPECIMENS:
+        frames, truths = (
+            [read_picture(path) for path in sorted((DATA / "fmd" / part).glob(f"{name}_*"))]
+            for part in ("noisy", "clean")
+        )
+        yield name.replace("_", " "), frames, partial(_fmd_score, truths)
+    pair = recorded(tifffile.imread(DATA / "stacks/clean/cell_borders_zyx.tif"), 12, 0)
+    noisy, truth = (zoom(each.astype(np.float32), (1, 3, 3), order=1) for each in pair)
+    yield "cell borders, enlarged threefold", [noisy], partial(_stack_score, truth)
+
+
+def _noise2void(images: Sequence[Image], seconds: float, folder: str) -> list[Image]:
+    """Train CAREamics' default Noise2Void on single planes."""
+    from careamics import CAREamist
+    from careamics.config import create_n2v_config
+    from lightning.pytorch.callbacks import Timer
+
+    planes = np.concatenate([each.reshape(-1, *each.shape[-2:]) for each in images]).astype("f4")
+    config = create_n2v_config(
+        experiment_name="n2v",
+        data_type="array",
+        axes="SYX",
+        patch_size=(64, 64),
+        batch_size=8,
+        num_epochs=1000,
+    )
+    timer = Timer({"seconds": round(seconds)})
+    careamist = CAREamist(config, work_dir=folder, callbacks=[timer], enable_progress_bar=False)
+    careamist.train(train_data=planes)
+    denoised = np.reshape(careamist.predict(planes)[0], planes.shape)
+    ends = np.cumsum([0, *(each.size for each in images)])
+    parts = (denoised.ravel()[start:stop] for start, stop in itertools.pairwise(ends))
+    return [part.reshape(each.shape) for part, each in zip(parts, images, strict=True)]
+
+
+def adapted() -> None:
+    rows = []
+    for name, images, score in _cases():
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            weights = train("fluorescence", low=images, output=Path(folder, "w"), progress=False)
+            seconds = time.perf_counter() - started
+            results = ([DENOISE(x, model=m) for x in images] for m in ("fluorescence", weights))
+            scores = cells([[score(each) for each in (images, *results)]])
+            peer = "–"
+            if name in BESIDE_NOISE2VOID and importlib.util.find_spec("careamics"):
+                peer = f"{score(_noise2void(images, seconds, folder)):.2f}"
+            stated = (verdict(weights) or "").split()[2]
+        rows.append([name, *scores, stated, f"{seconds:.0f} s", peer])
+        print(rows[-1], flush=True)
+    headers = ["PSNR", "Unchanged", "Blind", "Adapted", "Gain it stated", "Time", "Noise2Void"]
+    publish("quality.md", "adapted", table(headers, rows), hardware())
+
+
+SECTIONS = {"adapted": adapted}

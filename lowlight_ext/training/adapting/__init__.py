@@ -1,0 +1,194 @@
+"""Adapts the fluorescence denoiser to the user's noisy images, and judges what that gained."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lowlight_ext.networks import Fluorescence, load_network
+from lowlight_ext.networks.fluorescence import Stack
+from lowlight_ext.networks.store import serialise
+from lowlight_ext.pipeline.api import enhance
+from lowlight_ext.training import fluorescence, micrographs
+from lowlight_ext.training.adapting import judge
+from lowlight_ext.training.adapting.examples import Batch, draw
+from lowlight_ext.training.adapting.pieces import Part, Piece, fitted
+from lowlight_ext.training.adapting.risk import risk
+from lowlight_ext.training.adapting.teacher import Teacher
+from lowlight_ext.training.measured import Measured, measured
+from lowlight_ext.training.sources import Images
+from lowlight_ext.training.stage import Setting, Stage, one_cycle
+
+_FEWEST_PIXELS, _SHORTEST_SIDE = 256 * 256, 64
+STEPS = 1200
+_HELD_BACK = 5  # One plane or row in so many.
+_REAL, _MADE = 4, 4  # Patches in a batch.
+_SHOWN = 192  # The side of the pictures. A larger one would be shrunk until no difference shows.
+_RATE, _RATE_FOR_WIDE_GRAIN = 3e-4, 1e-3
+# So many steps rehearse the first training, which keeps dim spots and other specimens in mind.
+# Its loss is about this many times as steep.
+_REHEARSED, _STEEPER = 0.15, 12
+
+
+class Adaptation:
+    """`network` is to learn, and starts from the `weights` of this name or file."""
+
+    def __init__(
+        self,
+        network: Fluorescence,
+        weights: str | os.PathLike[str],
+        setting: Setting,
+        validation: Setting | None,
+    ) -> None:
+        self._network, self._weights = network, weights
+        start = load_network(weights)
+        if not isinstance(start, Fluorescence) or start.config != network.config:
+            raise ValueError("adapting cannot change the network: leave out neighbours")
+        self._start, self._device, self._paired = start, setting.device, setting.high is not None
+        sample = _sample(setting.needs("low")[1], setting.high)
+        count = sum(int(own.valid.sum()) for own, _ in sample)
+        if count < _FEWEST_PIXELS:
+            raise ValueError(
+                f"there is too little to adapt on: it takes {_FEWEST_PIXELS:,} pixels, in planes "
+                f"of at least {_SHORTEST_SIDE}×{_SHORTEST_SIDE} that are not blank, and low has "
+                f"{count:,}"
+            )
+        teacher = Teacher(weights, setting.device)
+        self._grain = teacher.best_grain([own.values for own, _ in sample])
+        pieces = [Piece(*each, teacher, self._grain) for each in sample]
+        splits = list(map(_split, pieces))
+        self._held_back = [parts[0] for parts in splits]
+        self._trained = [part for parts in splits for part in parts[1:]]
+        if validation:
+            high = validation.needs("high")[1] if self._paired else None
+            others = _sample(validation.needs("low")[1], high)
+            if not others:
+                raise ValueError(
+                    f"val_low has no plane of {_SHORTEST_SIDE}×{_SHORTEST_SIDE} pixels"
+                )
+            self._trained = list(map(_whole, pieces))
+            self._held_back = [_whole(Piece(*each, teacher, self._grain)) for each in others]
+        # Learning from the noisy pixels themselves would learn the noise of a few by heart.
+        unbiased = not self._paired and self._grain == 1
+        self._share_of_risk = unbiased * 0.7 * min(count / micrographs.SAMPLE_PIXELS, 1)
+        generated = replace(setting, low=None, high=None)
+        self._rehearsal = fluorescence.stages(network, generated)[0].loss
+
+    def stages(self) -> tuple[Stage, Stage | None]:
+        """Return the one that learns, and for pairs its twin on what was held back.
+
+        Without references, its loss would be too uncertain to choose weights by.
+        """
+        rate = one_cycle(_RATE if self._grain == 1 else _RATE_FOR_WIDE_GRAIN)
+        stage = Stage("adapting", self._network, self._loss, STEPS, rate, orthogonal=True)
+        return stage, replace(stage, loss=self._held_back_loss) if self._paired else None
+
+    def settle(self) -> str:
+        """Put the starting weights back unless the new ones are better, and say which it is."""
+        with tempfile.TemporaryDirectory() as folder:
+            (adapted := Path(folder, "adapted")).write_bytes(serialise(self._network, {}))
+            before, after = (Teacher(each, self._device) for each in (self._weights, adapted))
+            gain = judge.gain(before, after, self._held_back)
+        judged = "measured on held-back pairs" if self._paired else "estimated on held-back data"
+        if not gain:
+            self._network.load_state_dict(self._start.state_dict())
+            return f"Adapting gained nothing ({judged}), so the starting weights were kept."
+        return f"Adapting gained {gain:.2f} dB ({judged}): {1 - 10 ** (-gain / 20):.1%} less error."
+
+    def before_and_after(self, adapted: Path) -> list[NDArray[Any]]:
+        """Return the middle of a plane, as the starting weights and the new ones enhance it."""
+        part = self._held_back[0]
+        planes = part.piece.own.values.numpy()
+        options: dict[str, Any] = {"channel_axis": None, "device": str(self._device)}
+        results = (enhance(planes, model=each, **options) for each in (self._weights, adapted))
+        rows, columns = (slice(max(side - _SHOWN, 0) // 2, None) for side in planes.shape[1:])
+        plane = part.planes[len(part.planes) // 2]
+        return [result[plane, rows, columns][:_SHOWN, :_SHOWN] for result in results]
+
+    def _loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        if self._grain == 1 and rng.random() < _REHEARSED:
+            # The same few specimens serve, as making more would take much of the time.
+            (error,) = self._rehearsal(0, rng).values()
+            return {"made": error / _STEEPER}
+        batch = self._on_device(draw(rng, self._trained, self._network, real=_REAL, made=_MADE))
+        if rng.random() < self._share_of_risk:
+            real, made = (
+                Batch(*(x[part] for x in batch)) for part in (slice(_REAL), slice(_REAL, None))
+            )
+            denoise = partial(_denoised, self._network, noise=real.noise.repeat(2, 1))
+            both = risk(denoise, real.inputs, real.probes)[:, :, 0]
+            risks, errors = (real.weights * both).mean(dim=(1, 2, 3))
+            # The gradient is the risk's. The value is the error's, which means more in a plot.
+            shown = errors.detach() + (risks - risks.detach())
+            return {"real": shown, "made": _softened(_errors(self._network, made))}
+        errors = _errors(self._network, batch)
+        return {"real": _softened(errors[:_REAL]), "made": _softened(errors[_REAL:])}
+
+    def _held_back_loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        batch = self._on_device(draw(rng, self._held_back, self._network, real=_REAL))
+        return {"real": _softened(_errors(self._network, batch))}
+
+    def _on_device(self, batch: Batch) -> Batch:
+        return Batch(*(each.to(self._device) for each in batch))
+
+
+def _denoised(network: Fluorescence, inputs: Tensor, noise: Tensor) -> Tensor:
+    count, depth = inputs.shape[:2]
+    around = torch.arange(count * depth).view(count, depth)
+    return network(inputs.flatten(0, 1)[:, None], Stack(around, noise) if depth > 1 else None)
+
+
+def _errors(network: Fluorescence, batch: Batch) -> Tensor:
+    errors = _denoised(network, batch.inputs, batch.noise)[:, 0] - batch.goals
+    return (batch.weights * errors.square()).mean(dim=(1, 2))
+
+
+def _softened(errors: Tensor) -> Tensor:
+    """Keep a patch with something very bright from outweighing the rest."""
+    return errors.log1p().mean()
+
+
+def _sample(low: Images, high: Images | None) -> list[tuple[Measured, Measured | None]]:
+    """Return pieces from all over `low` that show something, each with its part of `high`."""
+    pairs: Sequence[tuple[micrographs.Place, micrographs.Place | None]]
+    if high is None:
+        pairs = [(place, None) for place in micrographs.places_in(micrographs.listed("low", low))]
+    else:
+        pairs = micrographs.paired_places(low, high)
+    sample: list[tuple[Measured, Measured | None]] = []
+    for index in micrographs.spread_sample([place.pixels for place, _ in pairs]):
+        place, partner = pairs[index]
+        pixels = place.read()
+        if min(pixels.shape[1:]) < _SHORTEST_SIDE or not (own := measured(pixels)):
+            continue
+        if partner is None:
+            sample.append((own, None))
+        elif long := measured(partner.read()):
+            sample.append((own, fitted(long, own, f"{place.name} and {partner.name}")))
+    return sample
+
+
+def _whole(piece: Piece) -> Part:
+    return Part(piece, list(range(piece.shape[0])), range(piece.shape[1]))
+
+
+def _split(piece: Piece) -> list[Part]:
+    """Return what is held back, which is some planes or else some rows, and then the rest."""
+    whole = _whole(piece)
+    if len(whole.planes) >= _HELD_BACK:
+        held = whole.planes[_HELD_BACK // 2 :: _HELD_BACK]
+        rest = [plane for plane in whole.planes if plane not in held]
+        return [replace(whole, planes=held), replace(whole, planes=rest)]
+    rows, count = whole.rows, max(len(whole.rows) // _HELD_BACK, _SHORTEST_SIDE // 2)
+    # The middle is the most typical, if it leaves room for patches on both sides.
+    start = (len(rows) - count) // 2 if len(rows) - count >= 2 * _SHORTEST_SIDE else 0
+    spans = rows[start : start + count], rows[:start], rows[start + count :]
+    return [replace(whole, rows=span) for span in spans if span]

@@ -1,0 +1,114 @@
+"""Measures the noise of the user's images, to make more of its kind."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from lowlight_ext.training.noise import normal
+
+_WIDEST_GRAIN = 6
+_LEVELLED = 1.5  # Beyond its grain, noise differs no more at twice the distance. Structure does.
+_FLAT = 0.2  # The share of an image that is taken to show little but noise.
+_WINDOW = 32
+# Quantiles of the brightness, between which the variance is measured.
+_BINS = (0, 0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.95, 0.98, 0.995, 1)
+_CORRECTIONS = (0.8, 1.5)
+_FAR_PLANES = 4  # Out of the denoiser's reach.
+
+
+def grain_size(plane: Tensor) -> int:
+    """Return at how many pixels' distance an H×W plane's noise is independent, if that shows."""
+    lags = range(1, min(2 * _WIDEST_GRAIN, min(plane.shape) - _WINDOW) + 1)
+    energies = {}
+    for lag in lags:
+        down = plane[lag:] - plane[:-lag]
+        blocks = F.avg_pool2d((down[:, lag:] - down[:, :-lag]).square()[None], _WINDOW, 8)
+        varied = blocks[blocks > 0]
+        energies[lag] = float(varied.quantile(_FLAT)) if len(varied) else 0.0
+    level = (lag for lag in lags if energies.get(2 * lag, np.inf) <= _LEVELLED * energies[lag])
+    return next(level, 1)
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """Normal noise whose variance follows the brightness, with a spectrum along each axis."""
+
+    levels: NDArray[np.float32]
+    variances: NDArray[np.float32]
+    spectra: tuple[Tensor, Tensor]
+    """Down and across, from frequency 0 to a half. Each has a mean of 1."""
+    fixed: float
+    """The share of the variance that is the same in all planes."""
+
+    @classmethod
+    def measured(cls, noisy: Tensor, clean: Tensor, valid: Tensor) -> Self:
+        """Take D×H×W planes, and an estimate of what they show."""
+        errors, step = (noisy - clean) * valid, int(valid.sum()) // 2**18 | 1
+        ordered, order = clean[valid][::step].sort()
+        squares = errors[valid][::step][order].square()
+        edges = [round(share * (len(order) - 1)) + 1 for share in _BINS[1:-1]]
+        levels, variances = (
+            np.array([part.mean() for part in each.tensor_split(edges) if len(part)], np.float32)
+            for each in (ordered, squares)
+        )
+        variances = variances.clip(1e-4 * variances.max() + 1e-12)
+        even = errors / _interpolated(clean, levels, variances).sqrt()
+        # The estimate has kept some of the slowest noise, which is no weaker than the faster.
+        down, across = (_spectrum(each, valid) for each in (even.mT, even))
+        filled = [each.flip(0).cummax(0).values.flip(0) for each in (down, across)]
+        gains = [_mean(each) for each in filled]
+        fixed = 0.0
+        if len(even) > _FAR_PLANES:
+            fixed = float((even[_FAR_PLANES:] * even[:-_FAR_PLANES]).mean().clamp(0, 1))
+        spectra = filled[0] / gains[0], filled[1] / gains[1]
+        return cls(levels, variances * (gains[0] * gains[1]) ** 0.5, spectra, fixed)
+
+    def corrected(self, remeasured: Self) -> Self:
+        """Make up for what measuring misses, which shows on this model's own noise."""
+        spectra = [
+            (own * (own / other.clamp_min(1e-12)).clamp(*_CORRECTIONS))
+            for own, other in zip(self.spectra, remeasured.spectra, strict=True)
+        ]
+        found = np.interp(self.levels, remeasured.levels, remeasured.variances)
+        variances = self.variances * (self.variances / found).clip(*_CORRECTIONS)
+        down, across = (each / _mean(each) for each in spectra)
+        return replace(self, variances=variances.astype(np.float32), spectra=(down, across))
+
+    def variance(self, clean: Tensor) -> Tensor:
+        return _interpolated(clean, self.levels, self.variances)
+
+    def drawn(self, rng: np.random.Generator, clean: Tensor) -> Tensor:
+        """Return noise for D×H×W planes."""
+        noise = normal(rng, clean.shape) * (1 - self.fixed) ** 0.5
+        noise += normal(rng, clean.shape[1:]) * self.fixed**0.5
+        down, across = (
+            _interpolated(at.abs(), np.linspace(0, 0.5, len(spectrum)), spectrum.numpy())
+            for at, spectrum in zip(
+                (torch.fft.fftfreq(clean.shape[1]), torch.fft.rfftfreq(clean.shape[2])),
+                self.spectra,
+                strict=True,
+            )
+        )
+        coloured = torch.fft.rfft2(noise) * (down[:, None] * across).sqrt()
+        return torch.fft.irfft2(coloured, clean.shape[1:]) * self.variance(clean).sqrt()
+
+
+def _interpolated(at: Tensor, places: NDArray[np.floating], values: NDArray[np.floating]) -> Tensor:
+    return torch.from_numpy(np.interp(at.numpy(), places, values).astype(np.float32))
+
+
+def _mean(spectrum: Tensor) -> float:
+    return float(torch.trapezoid(spectrum)) / (len(spectrum) - 1) + 1e-12
+
+
+def _spectrum(noise: Tensor, valid: Tensor) -> Tensor:
+    """Return the power along the last axis, which is 1 for white noise of variance 1."""
+    window = torch.hann_window(_WINDOW)
+    runs = noise.unfold(2, _WINDOW, _WINDOW // 2) * window
+    power = torch.fft.rfft(runs).abs().square().mean(dim=(0, 1, 2))
+    return power / window.square().sum() / valid.float().mean()

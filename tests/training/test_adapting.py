@@ -1,0 +1,171 @@
+"""Adapting the fluorescence model to noisy images, alone or in pairs."""
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from scenes import PURE_DENOISER, camera, cells, psnr, spots
+from scipy.ndimage import gaussian_filter, zoom
+
+from lowlight_ext import enhance, train, verdict
+from lowlight_ext.cli import main
+from lowlight_ext.networks import load_network
+from lowlight_ext.training import adapting, loop, micrographs, run
+from lowlight_ext.training.adapting import judge
+from lowlight_ext.training.adapting.noise_model import NoiseModel, grain_size
+from lowlight_ext.training.adapting.risk import risk
+from lowlight_ext.training.stage import one_cycle
+
+LIGHT = 15 * cells((104, 104))
+PLANE = camera(15 * cells((256, 256)))
+
+
+def enlarged(image, order=1):
+    return zoom(image.astype(np.float32), 3, order=order, grid_mode=True, mode="grid-mirror")
+
+
+@pytest.fixture(autouse=True)
+def quick_judging(monkeypatch):
+    monkeypatch.setattr(judge, "_MOST_PROBES", 1)
+    monkeypatch.setattr(loop, "_VALIDATION_BATCHES", 1)
+
+
+def adapted(tmp_path, **options):
+    return train("fluorescence", **{"output": tmp_path / "w", "steps": 2} | options)
+
+
+def gain_stated(weights):
+    return float(verdict(weights).split()[2])
+
+
+@pytest.fixture(scope="module")
+def on_enlarged_frames(tmp_path_factory):
+    return adapted(tmp_path_factory.mktemp("w"), low=enlarged(camera(LIGHT)), steps=80)
+
+
+def test_unknown_noise_is_learnt_from_noisy_images_and_the_verdict_is_true(on_enlarged_frames):
+    noisy, truth = enlarged(camera(LIGHT, seed=1)), enlarged(LIGHT + 100)
+    before, after = (
+        psnr(enhance(noisy, model=model, **PURE_DENOISER), truth, 15)
+        for model in ("fluorescence", on_enlarged_frames)
+    )
+    assert after > psnr(noisy, truth, 15) + 6
+    assert gain_stated(on_enlarged_frames) == pytest.approx(after - before, abs=3)
+
+
+def test_spots_outlive_adapting(on_enlarged_frames):
+    added = 22 * spots(LIGHT.shape, 1.2, 26)
+    with_spots, without = (
+        enhance(enlarged(camera(light)), model=on_enlarged_frames, **PURE_DENOISER)
+        for light in (LIGHT + added, LIGHT)
+    )
+    assert np.sum((with_spots - without) * enlarged(added)) > 0.6 * np.sum(enlarged(added) ** 2)
+
+
+def test_a_run_that_does_harm_keeps_the_starting_weights_and_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(adapting, "one_cycle", lambda _: one_cycle(0.3))
+    tifffile.imwrite(tmp_path / "one.tif", PLANE)
+    command = f"train fluorescence --low {tmp_path}/one.tif -o {tmp_path}/w --steps 3 --no-progress"
+    assert main(command.split()) == 0
+    assert capsys.readouterr().out.count("gained nothing") == 1
+    assert load_network(tmp_path / "w").digest == load_network("fluorescence").digest
+
+
+def test_pairs_of_files_teach_whatever_their_gain_and_offset(tmp_path):
+    noisy, truth = enlarged(camera(LIGHT), 0), enlarged(LIGHT + 100, 0)
+    for role, image in (("low", noisy), ("high", enlarged(camera(300 * LIGHT, 1), 0) + 900)):
+        (tmp_path / role).mkdir()
+        tifffile.imwrite(tmp_path / role / "a.tif", image.astype(np.uint16))
+    weights = adapted(tmp_path, low=tmp_path / "low", high=tmp_path / "high", steps=40)
+    result = enhance(noisy, model=weights, **PURE_DENOISER)
+    assert psnr(result, truth, 15) > psnr(noisy, truth, 15) + 4
+    assert "held-back pairs" in verdict(weights)
+
+
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(judge, "gain", lambda *_: 1)
+    monkeypatch.setattr(micrographs, "SAMPLE_PIXELS", 2**16)  # So that some steps take the risk.
+    options = {"low": camera(15 * cells((16, 64, 72))), "steps": 4}
+
+    def die(share, _):
+        if share > 0.6:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        adapted(tmp_path, watch=die, **options)
+    runs = adapted(tmp_path, **options), adapted(tmp_path, output=tmp_path / "whole", **options)
+    first, second, shipped = (load_network(each).digest for each in (*runs, "fluorescence"))
+    assert first == second != shipped
+
+
+def test_mixed_images_with_gaps_and_blank_channels(tmp_path):
+    spoilt = PLANE.astype(np.float32)
+    spoilt[:30], spoilt[100, 100], spoilt[:, -20:] = np.nan, 6e4, 0
+    low = [
+        spoilt,
+        np.stack([PLANE[:70], 0 * PLANE[:70]]),
+        camera(9 * cells((5, 64, 64))),
+        PLANE[:9],
+    ]
+    weights = adapted(tmp_path, low=low, val_low=[PLANE[:64]], steps=4)
+    assert np.isfinite(enhance(PLANE, model=weights, dtype=float)).all()
+    assert verdict("fluorescence") is None
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"low": PLANE[:100]}, "too little to adapt on.* 25,600"),
+        ({"low": np.zeros((300, 300))}, "too little to adapt on"),
+        ({"low": [PLANE[:20]] * 50}, "at least 64×64"),
+        ({"high": [PLANE]}, r"noisy, not clean.*high\[0\]"),
+        ({"low": PLANE, "high": camera(15 * cells((256, 256)), 1)}, "not much cleaner"),
+        ({"low": PLANE, "high": cells((256, 256), 1)}, "do not show the same"),
+        ({"low": PLANE, "high": cells((256, 250))}, "one shape"),
+        ({"low": PLANE, "neighbours": 3, "init": "fluorescence-9a466b962d82"}, "cannot change"),
+    ],
+)
+def test_what_cannot_be_learnt_from_is_refused_before_any_work(given, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        adapted(tmp_path, **given)
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_array_is_a_stack_and_a_sample_is_bounded():
+    places = micrographs.places_in(micrographs.listed("low", np.zeros((2, 90, 700, 700), np.uint8)))
+    chosen = [places[index] for index in micrographs.spread_sample([p.pixels for p in places])]
+    assert min(len(place.read()) for place in chosen) > 7
+    assert 1 <= sum(place.pixels for place in chosen) / micrographs.SAMPLE_PIXELS < 1.3
+
+
+@pytest.mark.parametrize("order", [0, 1, 3])
+def test_the_grain_is_that_of_the_noise_and_not_of_the_structure(order):
+    assert grain_size(torch.from_numpy(enlarged(camera(LIGHT), order))) in (3, 4)
+    assert grain_size(torch.from_numpy(camera(enlarged(LIGHT, order).clip(0))).float()) == 1
+
+
+@pytest.mark.parametrize(("sigmas", "fixed"), [((0, 0), 0), ((0, 1.0), 0), ((1.5, 0.7), 0.5)])
+def test_made_noise_is_like_the_measured(sigmas, fixed):
+    rng, clean = np.random.default_rng(0), torch.from_numpy(cells((1, 160, 160))).float()
+    clean = clean.expand(8, -1, -1)
+    white = rng.normal(size=clean.shape) * (1 - fixed) ** 0.5
+    white += rng.normal(size=clean.shape[1:]) * fixed**0.5
+    real = torch.from_numpy(gaussian_filter(white, (0, *sigmas))).float() * (0.2 + clean).sqrt()
+    made = NoiseModel.measured(clean + real, clean, clean >= 0).drawn(rng, clean)
+    for part in (clean < 0.01, clean > 0.3):
+        assert float(made[part].std() / real[part].std()) == pytest.approx(1, abs=0.08)
+    for axis in range(3):
+        one, other = (float((x * x.roll(1, axis)).mean() / x.var()) for x in (made, real))
+        assert one == pytest.approx(other, abs=0.05)
+
+
+def test_the_risk_is_the_true_error_plus_the_variance():
+    def blur(batch):
+        return torch.from_numpy(gaussian_filter(batch.numpy(), (0, 0, 0.6, 0.6)))
+
+    clean = torch.from_numpy(30 * cells((1, 1, 400, 400)))
+    noise, probes = torch.from_numpy(np.random.default_rng(0).normal(size=(2, *clean.shape)))
+    error = (blur(clean + noise) - clean).square().mean()
+    estimate = risk(blur, clean + noise, probes)[0].mean() - 1
+    assert abs(estimate - error) < 0.04
