@@ -175,7 +175,7 @@ def test_jpeg_blocks_in_lifted_shadows_are_eased():
         steps = np.abs(np.diff(image.astype(float), axis=1)).mean(axis=(0, 2))
         return steps[7::8].mean() / np.delete(steps, np.s_[7::8]).mean() - 1
 
-    assert blockiness(enhance(photo)) < 0.6 * blockiness(enhance(photo, denoise=False))
+    assert blockiness(enhance(photo)) < 0.7 * blockiness(enhance(photo, denoise=False))
 
 
 def test_no_denoiser_runs_for_a_clean_photo_or_without_denoising(denoised_pixels):

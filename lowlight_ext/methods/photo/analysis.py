@@ -22,7 +22,7 @@ _MOST_PATCHES = 4096
 # Rounding to 8 bits and JPEG leave steps and blocks like noise of this deviation, even where
 # they have left no noise to measure.
 _GRAIN_OF_8_BITS = 0.7 / 255
-_LEAST_NOISE_OF_8_BITS = 0.55 / 255  # As the denoiser is told. More would cost clean detail.
+_LEAST_NOISE_OF_8_BITS = 0.45 / 255  # As the denoiser is told. More would cost clean detail.
 # In good light the denoiser takes fine texture along with white noise, which looks like it. Holding
 # it back by this share saves more of the texture than it leaves of the noise.
 _KEPT_OF_WHITE_NOISE = 0.15
