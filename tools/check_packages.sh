@@ -14,7 +14,7 @@ demo() {
   for command in demo info; do
     # -S keeps a development install out of sight, and the empty PATH every compiler.
     PATH='' PYTHONPATH="site:$dependencies" "$python" -S site/bin/lowlight $command || exit
-  done | grep -E "^(Wrote|CUDA kernels)"
+  done | grep -E "^Wrote|CUDA kernels"
   rm -r site lowlight-demo.png
 }
 

@@ -111,7 +111,7 @@ def _describe_installation() -> None:
         f"CPU: {native.core.instruction_set()} instruction set, {torch.get_num_threads()} threads"
     )
     built = native.core.cuda_version
-    print(f"CUDA kernels: {f'built with nvcc {built}' if built else 'not built (they need nvcc)'}")
+    print(f"CUDA kernels: built with nvcc {built}" if built else native.core.cuda_problem(0))
     for index in range(torch.cuda.device_count()):
         state = native.cuda_problem(index) or "the kernels run"
         print(f"  cuda:{index} {torch.cuda.get_device_name(index)}: {state}")
