@@ -38,7 +38,11 @@ def test_the_authors_checkpoint_gives_the_papers_psnr(data):
 
 @pytest.mark.parametrize(
     ("model", "floors"),
-    [("photo", (20.6, 25.7, 0.86)), ("polynet", (20, 24.8, 0.85)), ("selfennet", (15.5, 23.8, 0.755))],
+    [
+        ("photo", (20.6, 25.7, 0.86)),
+        ("polynet", (20, 24.8, 0.85)),
+        ("selfennet", (15.5, 23.8, 0.755)),
+    ],
 )
 def test_lol_validation(data, model, floors):
     images = pairs(data / "lol/val/low", data / "lol/val/high")

@@ -14,6 +14,8 @@ from lowlight_ext.training import adapting, loop, micrographs, run
 from lowlight_ext.training.adapting import judge
 from lowlight_ext.training.adapting.noise_model import NoiseModel, grain_size
 from lowlight_ext.training.adapting.risk import risk
+from lowlight_ext.training.adapting.teacher import Teacher
+from lowlight_ext.training.measured import measured
 from lowlight_ext.training.stage import one_cycle
 
 LIGHT = 15 * cells((104, 104))
@@ -143,6 +145,16 @@ def test_one_array_is_a_stack_and_a_sample_is_bounded():
 def test_the_grain_is_that_of_the_noise_and_not_of_the_structure(order):
     assert grain_size(torch.from_numpy(enlarged(camera(LIGHT), order))) in (3, 4)
     assert grain_size(torch.from_numpy(camera(enlarged(LIGHT, order).clip(0))).float()) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["scientific/xy_12bit__saturated_plant", "micrographs/stacks/colloids_brightfield_tyx"]
+)
+def test_a_dense_specimen_is_not_taken_for_coarse_noise(name, data):
+    (place,) = micrographs.places_in(micrographs.listed("low", data / f"{name}.tif"))
+    values = measured(place.read()).values
+    assert grain_size(values[len(values) // 2]) > 1
+    assert Teacher("fluorescence", torch.device("cpu")).best_grain([values]) == 1
 
 
 @pytest.mark.parametrize(("sigmas", "fixed"), [((0, 0), 0), ((0, 1.0), 0), ((1.5, 0.7), 0.5)])

@@ -17,6 +17,8 @@ _FLAT = 0.2  # The share of an image that is taken to show little but noise.
 _WINDOW = 32
 # Quantiles of the brightness, between which the variance is measured.
 _BINS = (0, 0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.95, 0.98, 0.995, 1)
+# Of the log energy in 4×4 grains. Noise gives 0.35 to 0.45, and dense specimens 0.6 and more.
+_UNEVEN = 0.52
 _CORRECTIONS = (0.8, 1.5)
 _FAR_PLANES = 4  # Out of the denoiser's reach.
 
@@ -78,6 +80,11 @@ class NoiseModel:
         variances = self.variances * (self.variances / found).clip(*_CORRECTIONS)
         down, across = (each / _mean(each) for each in spectra)
         return replace(self, variances=variances.astype(np.float32), spectra=(down, across))
+
+    def explains(self, removed: Tensor, clean: Tensor, grain: int) -> bool:
+        """Return whether it is noise, which is even. Cells and particles come in lumps and gaps."""
+        energies = F.avg_pool2d(removed.square() / self.variance(clean), 4 * grain, grain)
+        return bool((energies + 1e-6).log().std() < _UNEVEN)
 
     def variance(self, clean: Tensor) -> Tensor:
         return _interpolated(clean, self.levels, self.variances)

@@ -31,6 +31,8 @@ class Teacher:
         plane = planes[sizes.index(widest)][None]
         clean = self.estimate(plane, widest, views=2)
         model = NoiseModel.measured(plane, clean, torch.ones_like(plane, dtype=torch.bool))
+        if not model.explains(plane - clean, clean, widest):
+            return 1
         probes = model.drawn(np.random.default_rng(0), clean)
 
         def error(grain: int) -> float:
