@@ -65,6 +65,8 @@ def compilers(platform: Platform) -> dict[str, object]:
     if platform.zig_target:
         return {"LOWLIGHT_ZIG_TARGET": platform.zig_target, "LOWLIGHT_CUDA": "OFF"}
     gcc = from_conda_forge(BUILD / "gcc", "linux-64", "gxx_linux-64=14", "sysroot_linux-64=2.28")
+    for specs in gcc.glob("lib/gcc/*/*/specs"):
+        specs.unlink()  # They would have every module look for libraries in this folder.
     compiler = gcc / "bin/x86_64-conda-linux-gnu-g++"
     return {
         "CMAKE_CXX_COMPILER": compiler,
