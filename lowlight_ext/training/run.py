@@ -23,9 +23,11 @@ from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
 from lowlight_ext.training.adapting import Adaptation
 from lowlight_ext.training.checkpoint import Progress, State
-from lowlight_ext.training.loop import Loop, share_budget
+from lowlight_ext.training.loop import Budget, Loop, share_budget
 from lowlight_ext.training.sources import Images, describe, files_in, fingerprint, first_picture
 from lowlight_ext.training.stage import Setting, Stage
+
+Watch = Callable[[float, list[Progress]], bool | None]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _FINE_TUNING_RATE = 0.3
@@ -60,7 +62,7 @@ def train(
     data_name: str | None = None,
     overwrite: bool = False,
     progress: bool = True,
-    watch: Callable[[float, list[Progress]], bool | None] | None = None,
+    watch: Watch | None = None,
     **architecture: int,
 ) -> Path:
     """Train a model, and return the path of its weights.
@@ -158,36 +160,16 @@ def train(
     }
     with device_lock:
         state = checkpoint.restore(resume_from, network, notes) if resumed else State()
-        checkpoint.save(resume_from, network, state, notes)  # Fails now if it would fail later.
 
-    loop, budgets = (
-        Loop(seed, setting.device, mixed_precision),
-        share_budget(stages, steps, minutes),
-    )
-    shares = np.cumsum([0, *(stage.steps for stage in stages)]) / sum(s.steps for s in stages)
-    saved, stopped = time.monotonic(), False
-    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
-    with (
-        tqdm(total=1.0, disable=not progress, bar_format=layout, mininterval=1) as bar,
-        learning(network, setting.device),
-    ):
-        while state.stage < len(stages) and not stopped:
-            index, stage = state.stage, stages[state.stage]
-            bar.set_description(stage.name)
-            for done in loop.run(stage, held_out[index], budgets[index], state):
-                overall = float(np.interp(index + done, range(len(shares)), shares))
-                bar.update(overall - bar.n)
-                stopped = bool(watch and watch(overall, state.history))
-                if stopped or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    with device_lock:
-                        checkpoint.save(resume_from, network, state, notes)
-                    saved = time.monotonic()
-                if stopped:
-                    break
-            if state.best_weights:
-                with device_lock:
-                    stage.module.load_state_dict(state.best_weights)
-            state = State(stage=index + 1, history=state.history)
+    def save(state: State) -> None:
+        with device_lock:
+            checkpoint.save(resume_from, network, state, notes)
+
+    save(state)  # Fails now if it would fail later.
+    plan = list(zip(stages, held_out, share_budget(stages, steps, minutes), strict=True))
+    with learning(network, setting.device):
+        loop = Loop(seed, setting.device, mixed_precision)
+        state, stopped = _run_stages(loop, plan, state, save, watch, progress=progress)
 
     with device_lock:
         if adaptation:
@@ -208,6 +190,39 @@ def train(
 def verdict(weights: str | os.PathLike[str]) -> str | None:
     """Return in plain words what adapting gained, or None if these weights were not adapted."""
     return read_file(weights_path(weights))[1].get("verdict")
+
+
+def _run_stages(
+    loop: Loop,
+    plan: Sequence[tuple[Stage, Stage | None, Budget]],
+    state: State,
+    save: Callable[[State], None],
+    watch: Watch | None,
+    *,
+    progress: bool,
+) -> tuple[State, bool]:
+    """Run each stage against its held-out twin. Also return whether `watch` stopped the run."""
+    ends = np.cumsum([0, *(stage.steps for stage, _, _ in plan)])
+    saved, stopped = time.monotonic(), False
+    layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+    with tqdm(total=1.0, disable=not progress, bar_format=layout, mininterval=1) as bar:
+        while state.stage < len(plan) and not stopped:
+            stage, held_out, budget = plan[state.stage]
+            bar.set_description(stage.name)
+            for done in loop.run(stage, held_out, budget, state):
+                overall = float(np.interp(state.stage + done, range(len(ends)), ends / ends[-1]))
+                bar.update(overall - bar.n)
+                stopped = bool(watch and watch(overall, state.history))
+                if stopped or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    save(state)
+                    saved = time.monotonic()
+                if stopped:
+                    break
+            if state.best_weights:
+                with exclusive(loop.device):
+                    stage.module.load_state_dict(state.best_weights)
+            state = State(stage=state.stage + 1, history=state.history)
+    return state, stopped
 
 
 def _check_arguments(
