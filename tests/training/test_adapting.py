@@ -6,6 +6,7 @@ import tifffile
 import torch
 from scenes import PURE_DENOISER, camera, cells, psnr, spots
 from scipy.ndimage import gaussian_filter, zoom
+from scipy.stats import skew
 
 from lowlight_ext import enhance, train, verdict
 from lowlight_ext.cli import main
@@ -170,6 +171,23 @@ def test_made_noise_is_like_the_measured(sigmas, fixed):
     for axis in range(3):
         one, other = (float((x * x.roll(1, axis)).mean() / x.var()) for x in (made, real))
         assert one == pytest.approx(other, abs=0.05)
+
+
+def test_sparse_photons_get_skewed_noise_and_no_probes_where_there_are_none():
+    rng, clean = np.random.default_rng(0), torch.from_numpy(0.5 + 9 * cells((1, 256, 256))).float()
+    noisy = torch.from_numpy(rng.poisson(clean)).float()
+    model, dark = NoiseModel.measured(noisy, clean, clean > 0), clean < 0.6
+    assert skew(model.drawn(rng, clean)[dark]) == pytest.approx(skew(noisy[dark]), abs=0.25)
+    probes = model.probes(rng, noisy)
+    assert probes[noisy == 0].var() < 0.1
+    assert float(probes[noisy == 3].var()) == pytest.approx(3, rel=0.15)
+
+
+def test_slightly_correlated_noise_keeps_a_grain_of_one():
+    light = 15 * cells((256, 256))
+    noisy = light + gaussian_filter(camera(light) - light, 0.6)
+    teacher = Teacher("fluorescence", torch.device("cpu"))
+    assert teacher.best_grain([measured(noisy[None]).values]) == 1
 
 
 def test_the_risk_is_the_true_error_plus_the_variance():

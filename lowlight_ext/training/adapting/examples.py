@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
     inputs: Tensor
     probes: Tensor
-    """Noise of the same kind as the inputs'."""
+    """For the `risk` of real patches."""
     goals: Tensor
     weights: Tensor
     """They bring the noise to a variance of about 1."""
@@ -68,8 +68,8 @@ def _example(rng: np.random.Generator, part: Part, reach: int, side: int, made: 
     if made and rng.random() < _WITH_SPOTS:
         light, emphasis = _spots(rng, goal, middle, planes.model, part.piece.grain)
         goal, weights = goal + light, weights * emphasis
-    probe = planes.model.drawn(rng, goal)
-    inputs = goal + probe if made else planes.noisy[window]
+    inputs = goal + planes.model.drawn(rng, goal) if made else planes.noisy[window]
+    probe = torch.zeros_like(inputs) if made else planes.model.probes(rng, inputs)
 
     flips, turned = [axis for axis in (-2, -1) if rng.random() < 0.5], rng.random() < 0.5
     order = around[:: rng.choice([1, -1])].tolist()

@@ -45,7 +45,7 @@ def _errors(denoiser: Teacher, part: Part, probes: int) -> Tensor:
     else:
         rng, errors = np.random.default_rng(0), torch.zeros(2, *noisy.shape)
         for _ in range(probes):
-            probe = planes.model.drawn(rng, planes.goal)
+            probe = planes.model.probes(rng, planes.noisy)
             errors += risk(partial(denoiser.each, grain=1), noisy[None], probe[None])[:, 0] / probes
         errors[1] *= _ERROR_OVER_NOISE
     # Beyond the knee, neither the goal nor the noise is on the scale of the results.

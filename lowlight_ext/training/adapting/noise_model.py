@@ -19,6 +19,7 @@ _WINDOW = 32
 _BINS = (0, 0.15, 0.3, 0.45, 0.6, 0.72, 0.82, 0.9, 0.95, 0.98, 0.995, 1)
 # Of the log energy in 4×4 grains. Noise gives 0.35 to 0.45, and dense specimens 0.6 and more.
 _UNEVEN = 0.52
+_MOST_SKEW = 3.5
 _CORRECTIONS = (0.8, 1.5)
 _FAR_PLANES = 4  # Out of the denoiser's reach.
 
@@ -38,10 +39,11 @@ def grain_size(plane: Tensor) -> int:
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """Normal noise whose variance follows the brightness, with a spectrum along each axis."""
+    """Noise whose variance and skew follow the brightness, with a spectrum along each axis."""
 
     levels: NDArray[np.float32]
     variances: NDArray[np.float32]
+    skews: NDArray[np.float32]
     spectra: tuple[Tensor, Tensor]
     """Down and across, from frequency 0 to a half. Each has a mean of 1."""
     fixed: float
@@ -52,13 +54,14 @@ class NoiseModel:
         """Take D×H×W planes, and an estimate of what they show."""
         errors, step = (noisy - clean) * valid, int(valid.sum()) // 2**18 | 1
         ordered, order = clean[valid][::step].sort()
-        squares = errors[valid][::step][order].square()
+        sample = errors[valid][::step][order]
         edges = [round(share * (len(order) - 1)) + 1 for share in _BINS[1:-1]]
-        levels, variances = (
+        levels, variances, cubes = (
             np.array([part.mean() for part in each.tensor_split(edges) if len(part)], np.float32)
-            for each in (ordered, squares)
+            for each in (ordered, sample**2, sample**3)
         )
         variances = variances.clip(1e-4 * variances.max() + 1e-12)
+        skews = (cubes / variances**1.5).clip(0, _MOST_SKEW)
         even = errors / _interpolated(clean, levels, variances).sqrt()
         # The estimate has kept some of the slowest noise, which is no weaker than the faster.
         down, across = (_spectrum(each, valid) for each in (even.mT, even))
@@ -68,7 +71,7 @@ class NoiseModel:
         if len(even) > _FAR_PLANES:
             fixed = float((even[_FAR_PLANES:] * even[:-_FAR_PLANES]).mean().clamp(0, 1))
         spectra = filled[0] / gains[0], filled[1] / gains[1]
-        return cls(levels, variances * (gains[0] * gains[1]) ** 0.5, spectra, fixed)
+        return cls(levels, variances * (gains[0] * gains[1]) ** 0.5, skews, spectra, fixed)
 
     def corrected(self, remeasured: Self) -> Self:
         """Make up for what measuring misses, which shows on this model's own noise."""
@@ -91,18 +94,37 @@ class NoiseModel:
 
     def drawn(self, rng: np.random.Generator, clean: Tensor) -> Tensor:
         """Return noise for D×H×W planes."""
-        noise = normal(rng, clean.shape) * (1 - self.fixed) ** 0.5
-        noise += normal(rng, clean.shape[1:]) * self.fixed**0.5
+        # Wilson and Hilferty's cube turns normal noise into that of a few photons, with its floor.
+        skew = _interpolated(clean, self.levels, self.skews) + 0.01
+        root = (1 + skew * self._coloured(rng, clean.shape) / 6 - skew**2 / 36).relu()
+        return 2 / skew * (root**3 - 1) * self.variance(clean).sqrt()
+
+    def probes(self, rng: np.random.Generator, noisy: Tensor) -> Tensor:
+        """Return noise for `risk`. Its variance follows each noisy pixel, as a photon's share does.
+
+        A pixel that got no photon cannot have fewer, so it does not matter what that would change.
+        """
+        # Not up to the brightest, which may be saturated.
+        rise, run = (
+            float(each[len(each) * 3 // 4] - each[0]) for each in (self.variances, self.levels)
+        )
+        beyond = noisy - noisy.clamp(float(self.levels[0]), float(self.levels[-1]))
+        variance = self.variance(noisy) + max(rise, 0) / (run or np.inf) * beyond
+        return self._coloured(rng, noisy.shape) * variance.relu().sqrt()
+
+    def _coloured(self, rng: np.random.Generator, shape: torch.Size) -> Tensor:
+        noise = normal(rng, shape) * (1 - self.fixed) ** 0.5
+        noise += normal(rng, shape[1:]) * self.fixed**0.5
         down, across = (
             _interpolated(at.abs(), np.linspace(0, 0.5, len(spectrum)), spectrum.numpy())
             for at, spectrum in zip(
-                (torch.fft.fftfreq(clean.shape[1]), torch.fft.rfftfreq(clean.shape[2])),
+                (torch.fft.fftfreq(shape[1]), torch.fft.rfftfreq(shape[2])),
                 self.spectra,
                 strict=True,
             )
         )
         coloured = torch.fft.rfft2(noise) * (down[:, None] * across).sqrt()
-        return torch.fft.irfft2(coloured, clean.shape[1:]) * self.variance(clean).sqrt()
+        return torch.fft.irfft2(coloured, shape[1:])
 
 
 def _interpolated(at: Tensor, places: NDArray[np.floating], values: NDArray[np.floating]) -> Tensor:

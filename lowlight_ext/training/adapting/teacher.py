@@ -16,6 +16,8 @@ from lowlight_ext.training.adapting.risk import risk
 
 VIEWS = 8
 _PLANES_FOR_GRAIN = 8
+# Of the variance. Detail that a wide grain loses counts as noise, which flatters it.
+_CLEAR_WIN = 0.08
 
 
 class Teacher:
@@ -33,12 +35,13 @@ class Teacher:
         model = NoiseModel.measured(plane, clean, torch.ones_like(plane, dtype=torch.bool))
         if not model.explains(plane - clean, clean, widest):
             return 1
-        probes = model.drawn(np.random.default_rng(0), clean)
+        probes = model.probes(np.random.default_rng(0), plane)
 
         def error(grain: int) -> float:
             return float(risk(partial(self.each, grain=grain), plane[None], probes[None])[0].mean())
 
-        return min(range(1, widest + 1), key=error)
+        saving = (error(1) - error(widest)) / float(model.variance(clean).mean())
+        return widest if saving > _CLEAR_WIN else 1
 
     def estimate(self, planes: Tensor, grain: int, views: int = VIEWS) -> Tensor:
         """Average over mirrored, turned and shifted views of D×H×W planes, whose errors differ."""
