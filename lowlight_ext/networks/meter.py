@@ -101,7 +101,8 @@ def plainly_too_dark(thumbnails: Tensor, visible: Visible) -> Tensor:
     """
     grey = thumbnails.mean(dim=1).flatten(1)[:, visible]
     shadow, sky = (ramp(grey, *levels).mean(dim=1) for levels in ((0.16, 0.1), (0.45, 0.55)))
-    backlit = ramp(shadow, 0.2, 0.28) * ramp(sky, 0.25, 0.4)
+    # A trace of both is no reason to touch a photo.
+    backlit = ramp(ramp(shadow, 0.2, 0.28) * ramp(sky, 0.25, 0.4), 0.1, 1)
     return backlit.maximum(ramp(grey.mean(dim=1), 0.13, 0.08))
 
 

@@ -52,7 +52,7 @@ def test_lol_validation(data, model, floors):
 
 def test_well_lit_photos_come_back(data):
     for _, high in pairs(data / "lol/val/low", data / "lol/val/high"):
-        assert psnr(enhance(high), high, 255) >= 30
+        assert psnr(enhance(high), high, 255) >= 35
 
 
 def test_fmd(data):
