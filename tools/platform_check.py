@@ -57,6 +57,8 @@ def windows() -> Guest:
         (prefix / "DLLs/_wmi.pyd").unlink(missing_ok=True)
         zig = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-O3", "-s"
         run(*zig, "-shared", "-o", prefix / "bcryptprimitives.dll", ROOT / "tools/process_prng.c")
+    # Wine 8 aborts on this call, which shutil makes only if it is there.
+    (prefix / "Lib/sitecustomize.py").write_text("import _winapi\ndel _winapi.CopyFile2\n")
 
     project, groups = PYPROJECT["project"], PYPROJECT["dependency-groups"]
     torch = [each for each in groups["build"] if each.startswith("torch")]
