@@ -105,6 +105,8 @@ class Method(ABC, Generic[N, P, L]):
         original, missing, options = restored.original, restored.missing, group.options
         if options.keeps_tones and not options.denoise:
             return ranges.cast(original, dtype)
+        if not dtype.isnative:  # The order of bytes must not change the rounding.
+            return self.tone(restored, group, dtype.newbyteorder("=")).astype(dtype)
         if not options.keeps_tones and is_native(dtype) and kernels.are_faster_on(self.device):
             full = [(0, ranges.dtype_white(dtype))] * original.shape[1]
             out = Pixels.empty(

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image
-from scenes import MODELS, dark_photo, image_for, well_lit
+from scenes import MODELS, cells, dark_photo, image_for, well_lit
 
 from lowlight_ext import enhance, train
 from lowlight_ext.networks import load_network
@@ -19,7 +19,9 @@ every_model = pytest.mark.parametrize("model", MODELS)
 
 
 def images(model, low=LOW, high=HIGH):
-    return {"low": None if model == "fluorescence" else low, "high": high}
+    if model != "fluorescence":
+        return {"low": low, "high": high}
+    return {"low": None, "high": [cells(), cells((70, 90))] if high is HIGH else high}
 
 
 @pytest.fixture
