@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scenes import (
@@ -36,6 +36,8 @@ def any_image(draw):
 
 @pytest.mark.filterwarnings("ignore:the recipe clips")
 @settings(max_examples=200)
+@example((np.array([[[2e307, 2e307, 0]]]), None), "fluorescence", 0, False)
+@example((np.array([[[-1e308, 1e308, -1e308]]]), None), "fluorescence", 1, True)
 @given(any_image(), st.sampled_from(MODELS), st.sampled_from([0, 0.5, 1, 3]), st.booleans())
 def test_any_array_gives_a_result_of_its_shape(case, model, strength, preserve_range):
     image, axis = case

@@ -14,6 +14,7 @@ BLOCK = 4  # Means over this side stand in for the denoised image.
 _AREA = 16  # Each area of this side reports its brightest place.
 _BATCH_PIXELS = 2**18  # Small cells are measured together.
 _PIXEL_STEP = 31
+_LARGEST = 1e305  # Sums over an area would overflow.
 _FEWEST_PIXELS = 8192  # A 99.9th percentile of fewer would be left to chance.
 
 Values = NDArray[np.float64]
@@ -68,6 +69,9 @@ class Sampler:
     def add(self, cell: NDArray[Any]) -> None:
         self._seen += cell.size
         lowest, highest = np.fmin.reduce(cell, axis=None), np.fmax.reduce(cell, axis=None)
+        if cell.itemsize > 4 and max(-float(lowest), float(highest)) > _LARGEST:
+            cell = np.where(np.isinf(cell), cell, cell.clip(-_LARGEST, _LARGEST))
+            lowest, highest = np.fmin.reduce(cell, axis=None), np.fmax.reduce(cell, axis=None)
         if -np.inf < lowest == highest <= 0:
             self._blank[float(lowest)] += cell.size
             return
