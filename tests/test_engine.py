@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from lowlight_ext import _native, engine
 from lowlight_ext.engine import filters, kernels, workspace
 from lowlight_ext.engine.modules import FrozenConv
-from lowlight_ext.engine.program import Convolution
+from lowlight_ext.engine.program import Convolution, lend_floats
 from lowlight_ext.networks import load_network
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import Merge
@@ -239,7 +239,7 @@ def fitting_arguments(kernel):
         "x_gradient": x,
         "filter_gradients": torch.zeros(2 * 36 * 16 * 3),
         "bias_gradients": torch.zeros(2 * 16),
-    }, lambda *tensors: kernels.call(kernel, *tensors, 2, 0, False, False)
+    }, lambda *tensors: kernels.call(kernel, *tensors, 2, 0, False, False, lend_floats)
 
 
 @pytest.mark.parametrize("kernel", ["conv", "conv_backward"])

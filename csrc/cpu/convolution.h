@@ -85,7 +85,7 @@ struct ConvBackward {
   Features out, out_gradient, x_gradient;  // `x_gradient.rows` may be null.
   const float* transposed_filters;         // With inputs and outputs exchanged.
   // The images are shared among `parts`, each with its own sums, so that no two threads meet.
-  float *filter_gradients, *bias_gradients;
+  float *filter_gradients, *bias_gradients, *scratch;
   int64_t parts;
   float slope;
 };

@@ -79,7 +79,8 @@ inline void conv_backward(const py::capsule& x, const py::capsule& out,
                           const py::capsule& out_gradient, const py::capsule& transposed_filters,
                           const std::optional<py::capsule>& x_gradient,
                           const py::capsule& filter_gradients, const py::capsule& bias_gradients,
-                          int parts, float slope, bool zero_padding, bool downsample) {
+                          int parts, float slope, bool zero_padding, bool downsample,
+                          const py::function& allocate) {
   const Images from = images("x", x), to = images("out", out),
                gradient = images("out_gradient", out_gradient);
   const std::array shape = {from.count, from.height >> downsample, from.width >> downsample,
@@ -97,6 +98,9 @@ inline void conv_backward(const py::capsule& x, const py::capsule& out,
   float* filters =
       floats("filter_gradients", filter_gradients, sums * points_of(kLearningSide) * from.channels);
   float* biases = floats("bias_gradients", bias_gradients, sums);
+  const int64_t needed = parts * (scratch_floats(from.channels) + scratch_floats(to.channels));
+  const py::capsule memory = allocate(needed);
+  float* scratch = floats("memory", memory, needed);
   const py::gil_scoped_release no_gil;
   const RowTable rows[] = {RowTable(from), RowTable(to), RowTable(gradient), RowTable(back)};
   inference().conv_backward({{rows[0], {}, zero_padding, downsample},
@@ -106,6 +110,7 @@ inline void conv_backward(const py::capsule& x, const py::capsule& out,
                              transposed,
                              filters,
                              biases,
+                             scratch,
                              parts,
                              slope});
 }

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine import kernels, workspace
-from lowlight_ext.engine.program import Convolution, Program, Value
+from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
 from lowlight_ext.networks.fluorescence import FromBlocks, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
@@ -133,7 +133,7 @@ class _Convolution(torch.autograd.Function):
             packing.pack(filters.transpose(0, 1), packing.LEARNING_SIDE),
         )
         sums = of_filters.flatten(), of_bias.flatten()
-        kernels.call("conv_backward", *given, of_x, *sums, parts, *context.options)
+        kernels.call("conv_backward", *given, of_x, *sums, parts, *context.options, lend_floats)
         for part in of_filters[1:]:
             of_filters[0] += part
         return (

@@ -95,12 +95,12 @@ class Program:
         for value, result in zip(wanted, results, strict=True):
             outputs[value.alone() - self._inputs] = to_dlpack(result)
         lent = [to_dlpack(each) for each in inputs]
-        core.chain(lent, self._layers, outputs, torch.get_num_threads(), _floats)
+        core.chain(lent, self._layers, outputs, torch.get_num_threads(), lend_floats)
         return results[0] if isinstance(self._results, Value) else tuple(results)
 
     def _input(self, number: int) -> Value:
         return Value(self, number, lambda inputs: inputs[number].shape)
 
 
-def _floats(count: int) -> Any:
+def lend_floats(count: int) -> Any:
     return to_dlpack(workspace.empty((1, 1, 1, count)))

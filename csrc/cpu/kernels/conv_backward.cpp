@@ -1,7 +1,6 @@
 // The convolution's steps in reverse, each transposed. One transform of the result's gradient
 // serves the gradients of both the input and the filters.
 #include <algorithm>
-#include <vector>
 
 #include "cpu/inference.h"
 #include "cpu/kernels/winograd.h"
@@ -126,19 +125,10 @@ void scatter(const SmallTiles& tiles, const Features& x, Corner at, int tile, Ma
   }
 }
 
-float* scratch(int64_t floats) {
-  struct alignas(kGroup * sizeof(float)) Line {
-    float values[kGroup];
-  };
-  thread_local std::vector<Line> memory;
-  memory.resize(std::max(memory.size(), size_t(floats / kGroup)));
-  return memory.data()->values;
-}
-
 void run_part(const ConvBackward& op, int64_t part) {
   const SmallTiles tiles(op.input);
   const int64_t for_inputs = scratch_floats(op.input.x.channels);
-  float* memory = scratch(for_inputs + scratch_floats(op.out.channels));
+  float* memory = op.scratch + part * (for_inputs + scratch_floats(op.out.channels));
   const Matrices inputs{memory, int(op.input.x.channels)};
   const Matrices gradients{memory + for_inputs, int(op.out.channels)};
   const int padded = gradients.groups() * kGroup, vectors = S::round_up(gradients.channels);
