@@ -14,6 +14,9 @@ PYTHON = "3.12"
 HOME = BUILD / "platforms"
 # Those of the release workflow, after its demo and the word "pytest".
 WINDOWS_TESTS = PYPROJECT["tool"]["cibuildwheel"]["test-command"][-1].split()[1:]
+# Wine's C library lacks functions that NumPy and torch call, and its C++ library corrupts memory
+# when torch passes on an exception.
+MICROSOFTS_OWN = "ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,7 @@ def windows() -> Guest:
     variables = {
         "WINEPREFIX": HOME / "wine",
         "WINEDEBUG": "-all",
-        # Wine's own C library lacks functions that NumPy and torch call.
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
+        "WINEDLLOVERRIDES": f"{MICROSOFTS_OWN}=n,b;mscoree,mshtml,winedbg.exe=",
         "WINEPATH": prefix / "Library/bin",
         "KMP_AFFINITY": "disabled",
     }
