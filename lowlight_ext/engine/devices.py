@@ -5,7 +5,6 @@ import functools
 import re
 import threading
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -57,8 +56,22 @@ def exclusive(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     return _locks.setdefault(device, threading.RLock())
 
 
-@contextlib.contextmanager
-def running(device: torch.device) -> Iterator[None]:
+class _Running(contextlib.ExitStack):
+    """From Python 3.12, a generator would keep the error in a cycle, and with it the tensors."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self._device = device
+
+    def __exit__(self, *failure: Any) -> None:
+        super().__exit__(None, None, None)
+        if isinstance(error := failure[1], RuntimeError) and (
+            isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error))
+        ):
+            raise MemoryError(f"out of memory on {self._device}") from error
+
+
+def running(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Run networks without gradients, in full float32, whatever the caller has told torch.
 
     It changes nothing for other threads. Any lack of memory comes out as a `MemoryError`.
@@ -70,15 +83,12 @@ def running(device: torch.device) -> Iterator[None]:
         guards.append(_CPU)
     if may_round(device):
         guards.append(FullPrecision())
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as entered:
         for guard in guards:
-            stack.enter_context(guard)
-        try:
-            yield
-        except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
-                raise MemoryError(f"out of memory on {device}") from error
-            raise
+            entered.enter_context(guard)
+        stack = _Running(device)
+        stack.push(entered.pop_all())
+    return stack
 
 
 @functools.cache
