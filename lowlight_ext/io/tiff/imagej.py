@@ -25,6 +25,8 @@ ORDER = "TZCYXS"
 _LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "hyperstack"}
 _OF_OLD_VALUES = {"min", "max", "Ranges", "vunit", "cf", *(f"c{power}" for power in range(10))}
 _RECORD_LINE = f"{RECORD_KEY} = "
+# Its last release for Python 3.11 does not.
+_TIFFFILE_ESCAPES = tifffile.imagej_description((1, 1), unit="µm").isascii()
 
 
 class Native(NamedTuple):
@@ -124,7 +126,7 @@ def _shift(dtype: np.dtype[Any]) -> int:
 
 def _escaped(value: Any) -> Any:
     """The description has to be ASCII, in which ImageJ reads Java's escapes."""
-    if not isinstance(value, str):
+    if _TIFFFILE_ESCAPES or not isinstance(value, str):
         return value
     return "".join(c if " " <= c <= "~" else f"\\u{min(ord(c), 0xFFFD):04X}" for c in value)
 

@@ -41,11 +41,12 @@ class Decoder:
         if stored.nbytes <= _SMALL_BYTES or in_one_piece:
             whole = OnDemand(shape, dtype, lambda index: self._latest(_whole, stored)[index])
             return whole, None if stored.nbytes <= _SMALL_BYTES else shape
-        import zarr  # Slow to import, and only large compressed files need it.
+        # zarr is slow to import, and only large compressed files need it.
+        from lowlight_ext.io.tiff.chunks import as_array
 
         is_finely_cut = math.prod(page.chunks) * dtype.itemsize < _SMALLEST_CHUNK
         mode = "page" if page.nbytes <= _SMALL_BYTES and is_finely_cut else "strile"
-        array = zarr.open_array(stored.aszarr(level=0, chunkmode=mode), mode="r")
+        array = as_array(stored.aszarr(level=0, chunkmode=mode))
         return OnDemand(shape, dtype, array.__getitem__), array.chunks
 
     def _by_page(
