@@ -4,6 +4,7 @@ It needs micromamba, and Debian's wine and qemu-user. Further arguments replace 
 """
 
 import argparse
+import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +60,7 @@ def windows() -> Guest:
         (prefix / "DLLs/_wmi.pyd").unlink(missing_ok=True)
         zig = sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-windows-gnu", "-O3", "-s"
         run(*zig, "-shared", "-o", prefix / "bcryptprimitives.dll", ROOT / "tools/process_prng.c")
-    # Wine 8 aborts on this call, which shutil makes only if it is there.
-    (prefix / "Lib/sitecustomize.py").write_text("import _winapi\ndel _winapi.CopyFile2\n")
+    shutil.copy(ROOT / "tools/wine_startup.py", prefix / "Lib/sitecustomize.py")
 
     project, groups = PYPROJECT["project"], PYPROJECT["dependency-groups"]
     torch = [each for each in groups["build"] if each.startswith("torch")]
