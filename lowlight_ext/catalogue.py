@@ -5,7 +5,7 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "8def155882c1",
+    "photo": "86d545d7ad0e",
     "fluorescence": "1f074df50d90",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",

@@ -31,6 +31,8 @@ def paired(rng: np.random.Generator, pair: Tensor) -> Tensor:
 
 def bracketed(rng: np.random.Generator, pair: Tensor) -> Tensor:
     low, fused = paired(rng, pair).split(3)
+    if rng.random() < 0.4:  # Other cameras have harder curves.
+        low = low ** rng.uniform(0.9, 1.35)
     highlights = low.amax(0)[::3, ::3].quantile(0.98).clamp(0.01, 0.7)
     most = expose(low[None], _DEEPEST_LIFT * gain_between(highlights, torch.tensor(0.7)))[0]
     # Fusion also darkens skies, which are to stay as they are.
@@ -75,19 +77,17 @@ def backlit(rng: np.random.Generator, picture: Tensor) -> Tensor:
     return torch.cat([shadow.lerp(lit, in_light), (0.85 * picture).lerp(lit, in_light)])
 
 
-def at_night(rng: np.random.Generator, picture: Tensor) -> Tensor:
-    """Light a few places, under a blank sky. What is lit may gain, but night stays night."""
-    fields = F.interpolate(normal(rng, (1, 2, 5, 5)), picture.shape[1:], mode="bicubic")[0]
-    levels = [field[::4, ::4].quantile(rng.uniform(0.3, 0.85)) for field in fields]
-    lamps = (fields[0] - levels[0]).mul(log_uniform(rng, 2, 12)).sigmoid()
-    light = lamps * log_uniform(rng, 0.45, 1.5) + log_uniform(rng, 0.02, 0.2)
-    scene = scale_light(picture ** rng.uniform(1, 2), tint(rng, 0.3)) * light
-    sky = ((fields[1] - levels[1]) * 20).clamp(0, 1)
-    low = scene.lerp(log_uniform(rng, 0.002, 0.06) * tint(rng, 0.5), sky).clamp_max(1)
-    highlights = low.amax(0)[::3, ::3].quantile(0.98).clamp(0.05, 0.7)
-    gain = 1.8 * float(gain_between(highlights, torch.tensor(0.7)))
-    lifted = expose(low[None], 4 * gain)[0].lerp(expose(low[None], gain)[0], lamps.maximum(sky))
-    return torch.cat([low, lifted])
+def at_night(rng: np.random.Generator, pair: Tensor) -> Tensor:
+    """Put a real scene under a dark, faintly glowing sky, which is to stay dark.
+
+    Made-up tones for the rest would contradict those of real scenes that look alike.
+    """
+    low, goal = bracketed(rng, pair).split(3)
+    field, glow = F.interpolate(normal(rng, (1, 2, 4, 4)), low.shape[1:], mode="bicubic")[0]
+    sky = ((field - field[::4, ::4].quantile(rng.uniform(0.3, 0.85))) * 20).clamp(0, 1)
+    colour = log_uniform(rng, 0.003, 0.08) * tint(rng, 0.5) * (glow * rng.uniform(0, 0.5)).exp()
+    colour = (colour + normal(rng, tuple(sky.shape)) * rng.uniform(0, 0.0015)).clamp(0, 0.5)
+    return torch.cat([low.lerp(colour, sky), goal.lerp(2 * colour, sky)])
 
 
 def recoloured(rng: np.random.Generator, pair: Tensor) -> Tensor:

@@ -10,10 +10,12 @@ from torch.nn.utils import parameters_to_vector
 
 from lowlight_ext import ops
 from lowlight_ext.networks import Photo
+from lowlight_ext.networks.exposure import expose_greys, ramp
 from lowlight_ext.networks.grain import measure_noise, spread_patches
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.networks.lift import DEPTH
 from lowlight_ext.networks.photo import apply_curve
+from lowlight_ext.ops.reference import bin_levels
 from lowlight_ext.training import photo_scenes as scenes
 from lowlight_ext.training.noise import log_uniform
 from lowlight_ext.training.patches import Patches
@@ -32,15 +34,15 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
     brackets = pool(sets.brackets, 2) if sets.brackets else pairs
     # Where a batch's examples come from, what is made of them, and how many there are.
     kinds = [
-        (brackets, scenes.bracketed if sets.brackets else scenes.paired, 12),
-        (pairs, scenes.paired, 3),
+        (brackets, scenes.bracketed if sets.brackets else scenes.paired, 20),
+        (pairs, scenes.paired, 4),
         (lit, scenes.underexposed, 1),
         (lit, scenes.dim, 1),
         (pairs, scenes.dim, 1),
         (lit, scenes.backlit, 1),
-        (lit, scenes.at_night, 1),
-        (lit, scenes.well_lit, 3),
-        (pairs, scenes.well_lit, 2),
+        (brackets, scenes.at_night, 2),
+        (lit, scenes.well_lit, 5),
+        (pairs, scenes.well_lit, 3),
         (brackets, scenes.well_lit, 1),
     ]
 
@@ -57,7 +59,8 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
                     examples.append(scenes.recoloured(rng, make(rng, view)))
                     grain.append(_grain(rng, make, float(copy[-1, 0, 0]), examples[-1]))
             batch = torch.stack(examples).to(setting.device)
-            return _losses(model, batch[:, :3], batch[:, 3:], batch.new_tensor(grain), toned)
+            drift = batch.new_tensor([log_uniform(rng, 0.7, 1.4) for _ in examples])
+            return _losses(model, *batch.split(3, dim=1), batch.new_tensor(grain), drift, toned)
 
     learning = nn.ModuleList(
         [model.meter, model.scene, model.lift] if model.cells else [model.meter]
@@ -66,7 +69,7 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
 
 
 def _losses(
-    model: Photo, low: Tensor, high: Tensor, grain: Tensor, toned: list[bool]
+    model: Photo, low: Tensor, high: Tensor, grain: Tensor, drift: Tensor, toned: list[bool]
 ) -> dict[str, Tensor]:
     thumbnails = shrink(low, 2)
     too_dark = scenes.need_of_light(thumbnails, shrink(high, 2))
@@ -77,7 +80,8 @@ def _losses(
     thumbnails, curve = thumbnails[dark], model.curve(readings[dark], decided=False)
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
     low, high = (each[dark, :, ::2, ::2] for each in (low, high))
-    lifts = model.lifts(thumbnails, curve)
+    # The local tones are not to undo a change of exposure: under one recipe, darker stays darker.
+    lifts = model.lifts((thumbnails * drift[dark, None, None, None]).clamp_max(1), curve)
     result = apply_curve(low, curve, lifts)
     # The photographer's exposure is a guess. Without it, the shape of the curve is not.
     means = [each.mean(dim=(1, 2, 3), keepdim=True) for each in (high, result)]
@@ -90,7 +94,10 @@ def _losses(
     if lifts is None:
         return losses
     log_gains = lifts[:, :DEPTH]
-    down, across = (log_gains.diff(dim=axis).square().mean() for axis in (2, 3))
+    # Exposure fusion brightens a sky towards the horizon, which is where a halo shows most.
+    levels = expose_greys(bin_levels(DEPTH).to(lifts), curve.gain.detach())[:, :, None, None]
+    weights = 1 + 60 * ramp(levels, 0.35, 0.65)
+    down, across = ((weights * log_gains.diff(dim=axis).square()).mean() for axis in (2, 3))
     return losses | {
         "need": 0.05 * F.binary_cross_entropy_with_logits(readings[:, 0], too_dark),
         # Steps between cells would show as halos.
