@@ -58,9 +58,9 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
                     view = _view(rng, copy[:-1], 2 * model.thumbnail_side)
                     examples.append(scenes.recoloured(rng, make(rng, view)))
                     grain.append(_grain(rng, make, float(copy[-1, 0, 0]), examples[-1]))
-            batch = torch.stack(examples).to(setting.device)
-            drift = batch.new_tensor([log_uniform(rng, 0.7, 1.4) for _ in examples])
-            return _losses(model, *batch.split(3, dim=1), batch.new_tensor(grain), drift, toned)
+            low, high = torch.stack(examples).to(setting.device).split(3, dim=1)
+            drift = low.new_tensor([log_uniform(rng, 0.7, 1.4) for _ in examples])
+            return _losses(model, low, high, low.new_tensor(grain), drift, toned)
 
     learning = nn.ModuleList(
         [model.meter, model.scene, model.lift] if model.cells else [model.meter]
