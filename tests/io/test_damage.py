@@ -1,6 +1,8 @@
 """Damaged files end in a result or a clear error."""
 
 import logging
+import os
+import re
 import struct
 import subprocess
 import sys
@@ -133,5 +135,5 @@ def test_a_chunk_that_is_cut_is_named(tmp_path, storage, chunk):
     )
     assert np.array_equal(tifffile.imread(files.copied(tmp_path / "a.zarr", "whole.tif")), noise)
     (tmp_path / "a.zarr" / chunk).write_bytes((tmp_path / "a.zarr" / chunk).read_bytes()[:7000])
-    with pytest.raises(ValueError, match=f"its chunk .*{chunk.replace('/', '.')}"):
+    with pytest.raises(ValueError, match=f"its chunk .*{re.escape(os.path.normpath(chunk))}"):
         enhance_file(tmp_path / "a.zarr", tmp_path / "b.tif")
