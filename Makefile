@@ -18,7 +18,7 @@ test-oldest: .venv/built .venv/dev
 	$(BIN)/python tests/requirements.py --oldest formats > .venv/oldest.txt
 	rm -rf build/oldest
 	$(BIN)/pip install --quiet --no-deps -t build/oldest -r .venv/oldest.txt
-	PYTHONPATH=$(CURDIR)/build/oldest $(BIN)/pytest tests/io tests/test_cli.py
+	PYTHONPATH=$(CURDIR)/build/oldest $(BIN)/pytest tests/formats tests/runs tests/test_cli.py
 
 lint: .venv/built .venv/dev
 	$(BIN)/ruff check .

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lowlight_ext.io.folders import image_files, pair_by_stem
-from lowlight_ext.io.formats import read_picture
+from lowlight_ext.formats.dispatch import read_picture
+from lowlight_ext.runs.folders import image_files, pair_by_stem
 
 DATA = Path(os.environ["LOWLIGHT_DATA"])
 Image = NDArray[Any]

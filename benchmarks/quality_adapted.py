@@ -16,8 +16,8 @@ from quality_micrographs import DENOISE, psnr_in_range, recorded
 from scipy.ndimage import zoom
 
 from lowlight_ext import metrics, train, verdict
-from lowlight_ext.io.folders import image_files
-from lowlight_ext.io.formats import read_picture
+from lowlight_ext.formats.dispatch import read_picture
+from lowlight_ext.runs.folders import image_files
 
 Score = Callable[[Sequence[Image]], float]
 SPECIMENS = ("Confocal_FISH", "TwoPhoton_MICE", "WideField_BPAE_R")  # One of each microscope.

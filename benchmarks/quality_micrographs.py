@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from skimage import feature, filters, measure, restoration
 
 from lowlight_ext import enhance, metrics
-from lowlight_ext.io.folders import image_files
+from lowlight_ext.runs.folders import image_files
 
 DENOISE = partial(enhance, channel_axis=None, strength=0, preserve_range=True, dtype="float32")
 

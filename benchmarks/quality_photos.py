@@ -14,8 +14,8 @@ from scipy.ndimage import gaussian_filter
 from skimage import exposure, util
 
 from lowlight_ext import enhance, metrics, samples
-from lowlight_ext.io.folders import image_files
-from lowlight_ext.io.formats import read_picture
+from lowlight_ext.formats.dispatch import read_picture
+from lowlight_ext.runs.folders import image_files
 from lowlight_ext.training.photo_sets import bracketed_scenes, is_held_out
 
 METHODS: dict[str, Method] = {

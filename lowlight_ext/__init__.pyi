@@ -1,7 +1,7 @@
 from . import metrics, ops
-from .io.api import analyze_files, enhance_file, read_record
 from .pipeline.api import analyze, enhance
 from .pipeline.recipe import Recipe
+from .runs.api import analyze_files, enhance_file, read_record
 from .training import train, verdict
 from .version import __version__
 

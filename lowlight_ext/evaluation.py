@@ -13,11 +13,11 @@ from tabulate import tabulate
 from tqdm.auto import tqdm
 
 from lowlight_ext import metrics
+from lowlight_ext.formats.dispatch import read_picture
+from lowlight_ext.formats.text import printable
 from lowlight_ext.image.depth import at_full_depth
-from lowlight_ext.io.folders import image_files, pair_by_stem
-from lowlight_ext.io.formats import read_picture
-from lowlight_ext.io.text import printable
 from lowlight_ext.pipeline.api import enhance
+from lowlight_ext.runs.folders import image_files, pair_by_stem
 
 Scores = dict[str, float]
 

@@ -18,7 +18,8 @@ LAYERS = [
     "image",
     "methods",
     "pipeline",
-    "io",
+    "formats",
+    "runs",
     "training",
     "viewer",
     "cli",
@@ -48,7 +49,7 @@ def test_imports_point_one_way(package):
     assert not [found for found in imported(f"lowlight_ext/{package}") if found[1][0] in above]
 
 
-@pytest.mark.parametrize("package", ["pipeline", "io"])
+@pytest.mark.parametrize("package", ["pipeline", "formats", "runs"])
 def test_no_model_is_named(package):
     names = re.compile(f"({'|'.join(MODELS)})(method)?", re.IGNORECASE)
     words = [

@@ -15,7 +15,7 @@ PYTHON = "3.12"
 HOME = BUILD / "platforms"
 # Those of the release workflow, after its demo and the word "pytest".
 WINDOWS_TESTS = PYPROJECT["tool"]["cibuildwheel"]["test-command"][-1].split()[1:]
-WINDOWS_TESTS.append("--ignore=tests/io/test_cluster.py")  # A cluster never closes under Wine.
+WINDOWS_TESTS.append("--ignore=tests/runs/test_cluster.py")  # A cluster never closes under Wine.
 # Wine's C library lacks functions that NumPy and torch call, and its C++ library corrupts memory
 # when torch passes on an exception.
 MICROSOFTS_OWN = "ucrtbase,msvcp140,msvcp140_atomic_wait,vcruntime140,vcruntime140_1"

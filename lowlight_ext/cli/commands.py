@@ -12,7 +12,7 @@ from lowlight_ext.catalogue import MODELS
 
 
 def demo(output: Path | None = None, model: str = "auto", overwrite: bool = False) -> None:
-    from lowlight_ext.io.comparison import save_comparison
+    from lowlight_ext.formats.comparison import save_comparison
     from lowlight_ext.samples import dim_photo
 
     if output is None:
@@ -30,7 +30,7 @@ def enhance(inputs: list[Path], output: Path, recipe: Path | None = None, **opti
 
 
 def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options: Any) -> None:
-    from lowlight_ext.io.api import image_paths
+    from lowlight_ext.runs.api import image_paths
 
     _check_output(output, overwrite, [*image_paths(inputs), Path(options.get("model", ""))])
     options.pop("tile_size", None)
@@ -59,7 +59,7 @@ def evaluate(
     **options: Any,
 ) -> None:
     from lowlight_ext import evaluation
-    from lowlight_ext.io.api import image_paths
+    from lowlight_ext.runs.api import image_paths
 
     inputs = image_paths([path for path in (low, high, niqe) if path])
     for path in filter(None, (csv, json)):
@@ -84,12 +84,12 @@ def info(inputs: list[Path] | None = None, **options: Any) -> None:
 def _describe_files(
     inputs: list[Path], axes: str | None = None, channel_pattern: str | None = None, **options: Any
 ) -> None:
-    from lowlight_ext.io.api import image_paths
-    from lowlight_ext.io.channels import checked_pattern
-    from lowlight_ext.io.describe import describe
-    from lowlight_ext.io.failures import Failures
-    from lowlight_ext.io.settings import Settings
     from lowlight_ext.options import Options
+    from lowlight_ext.runs.api import image_paths
+    from lowlight_ext.runs.channels import checked_pattern
+    from lowlight_ext.runs.describe import describe
+    from lowlight_ext.runs.failures import Failures
+    from lowlight_ext.runs.settings import Settings
 
     settings = Settings(Options.checked(**options), None, axes, checked_pattern(channel_pattern))
     files, failures = image_paths(inputs), Failures()

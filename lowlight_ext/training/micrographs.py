@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lowlight_ext.formats import dispatch
+from lowlight_ext.formats.document import Series
 from lowlight_ext.image.axes import (
     ChannelAxis,
     Index,
@@ -23,12 +25,10 @@ from lowlight_ext.image.axes import (
     shape_of,
 )
 from lowlight_ext.image.ranges import unmasked
-from lowlight_ext.io import formats
-from lowlight_ext.io.document import Series
-from lowlight_ext.io.folders import pair_by_stem
 from lowlight_ext.methods import load_method
 from lowlight_ext.pipeline.layouts import settled
 from lowlight_ext.pipeline.tiles import even_spans
+from lowlight_ext.runs.folders import pair_by_stem
 from lowlight_ext.training.patches import POOL_SIDE
 from lowlight_ext.training.sources import Images, Picture, files_in
 
@@ -142,7 +142,7 @@ def spread_sample(sizes: Sequence[int], pixels: int = SAMPLE_PIXELS) -> list[int
 @contextlib.contextmanager
 def _opened(item: Item) -> Iterator[list[tuple[Source, Layout]]]:
     if isinstance(item, Path):
-        with formats.opened(item) as document:
+        with dispatch.opened(item) as document:
             yield [(each.pixels, _layout(each)) for each in document.series]
     else:
         check_image(item)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from lowlight_ext.io.folders import image_files
+from lowlight_ext.runs.folders import image_files
 from lowlight_ext.training.sources import Examples, Images, Picture, Source
 from lowlight_ext.training.stage import Setting
 

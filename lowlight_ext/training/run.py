@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from lowlight_ext.atomic import write_bytes
 from lowlight_ext.engine import choose_device, exclusive, learning
-from lowlight_ext.io.comparison import save_comparison
+from lowlight_ext.formats.comparison import save_comparison
 from lowlight_ext.networks import ARCHITECTURES, Fluorescence, Network, load_network
 from lowlight_ext.networks.photo import CELLS
 from lowlight_ext.networks.store import read_file, serialise, weights_path

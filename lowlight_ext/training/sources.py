@@ -10,11 +10,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats.dispatch import read_picture
 from lowlight_ext.image.depth import at_full_depth
 from lowlight_ext.image.ranges import photo_white
-from lowlight_ext.io import fingerprints
-from lowlight_ext.io.folders import image_files, is_folder, pair_by_stem
-from lowlight_ext.io.formats import read_picture
+from lowlight_ext.runs import fingerprints
+from lowlight_ext.runs.folders import image_files, is_folder, pair_by_stem
 
 Images = str | os.PathLike[str] | Sequence[NDArray[Any]] | NDArray[Any]
 

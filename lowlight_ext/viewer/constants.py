@@ -1,7 +1,7 @@
 """What a widget needs before torch has loaded."""
 
 from lowlight_ext.catalogue import MODELS
-from lowlight_ext.io.document import RECORD_KEY
+from lowlight_ext.formats.document import RECORD_KEY
 
 __all__ = ["AXIS_LETTERS", "CHANNEL_KEY", "CONTRAST_LIMITS", "MODELS", "RECORD_KEY"]
 

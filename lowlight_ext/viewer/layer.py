@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from lowlight_ext.formats import dispatch, units
+from lowlight_ext.formats.document import Colour, Series, Step
+from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import ChannelAxis, Index, check_image, shape_of
 from lowlight_ext.image.storage import chunks_of
-from lowlight_ext.io import formats, units
-from lowlight_ext.io.channels import channel_of
-from lowlight_ext.io.document import Colour, Series, Step
-from lowlight_ext.io.views import OnDemand
+from lowlight_ext.runs.channels import channel_of
 from lowlight_ext.viewer.constants import AXIS_LETTERS, CHANNEL_KEY, RECORD_KEY
 
 
@@ -120,7 +120,7 @@ class Layer:
         if not (path := self._attributes.get("path")):
             return None
         # Without the file, the layer is like any other.
-        with contextlib.suppress(OSError, ValueError), formats.opened(Path(path)) as document:
+        with contextlib.suppress(OSError, ValueError), dispatch.opened(Path(path)) as document:
             series = document.series[0]
             if series.pixels.shape == self.pixels.shape:
                 letters = series.axes[: len(self._sizes)].replace("S", "C")

@@ -10,12 +10,12 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats.dispatch import OpenFile
+from lowlight_ext.formats.document import RECORD_KEY, Colour, Series, Step
 from lowlight_ext.image.axes import Index, Source
 from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.image.storage import block_shape, chunks_of
-from lowlight_ext.io.channels import channel_of
-from lowlight_ext.io.document import RECORD_KEY, Colour, Series, Step
-from lowlight_ext.io.formats import OpenFile
+from lowlight_ext.runs.channels import channel_of
 from lowlight_ext.viewer.constants import CHANNEL_KEY
 from lowlight_ext.viewer.records import record_of_channel
 

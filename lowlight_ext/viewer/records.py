@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lowlight_ext.io.document import WORK_KEY, Record
+from lowlight_ext.formats.document import WORK_KEY, Record
 
 _PER_CHANNEL = ("ranges", "noise", "curves", "channel_names")
 _SHARES = ("clipped", "compressed")

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats import arrays, pyramid
+from lowlight_ext.formats.document import Record
+from lowlight_ext.formats.views import Shifted
 from lowlight_ext.image.axes import Index, Sink, relative_to, shape_of
 from lowlight_ext.image.ranges import dtype_white
-from lowlight_ext.io import arrays, pyramid
-from lowlight_ext.io.document import Record
-from lowlight_ext.io.views import Shifted
 from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.preview import Preview

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats import arrays
+from lowlight_ext.formats.document import Series
+from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import Index
-from lowlight_ext.io import arrays
-from lowlight_ext.io.document import Series
-from lowlight_ext.io.views import OnDemand
 from lowlight_ext.viewer.layer import Layer
 from lowlight_ext.viewer.records import joined_record
 

@@ -11,8 +11,8 @@ from scenes import MODELS, PURE_DENOISER, micrograph
 from scipy.ndimage import uniform_filter
 
 from lowlight_ext import Recipe, analyze, enhance, enhance_file, read_record
+from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import Layout
-from lowlight_ext.io.views import OnDemand
 from lowlight_ext.methods import METHODS, Method
 from lowlight_ext.methods.messages import Finding, Needs
 from lowlight_ext.methods.parameters import Parameters, bounded

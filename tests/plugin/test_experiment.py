@@ -12,7 +12,7 @@ from gui import press_run, wait_until
 from scenes import PURE_DENOISER, camera, dark_photo, discs, largest_difference, micrograph
 
 from lowlight_ext import Recipe, analyze, enhance, read_record
-from lowlight_ext.io.registry import READABLE
+from lowlight_ext.formats.registry import READABLE
 from lowlight_ext.pipeline import rendering
 
 SHAPE = (64, 80)
@@ -216,12 +216,12 @@ def test_the_reader_claims_all_formats_but_png_and_jpeg():
 
 
 def test_every_real_file_opens_as_layers_with_all_its_pixels(data):
-    from lowlight_ext.io import formats, views
+    from lowlight_ext.formats import dispatch, views
     from lowlight_ext.viewer import read_layers
 
     for path in sorted((data / "formats").iterdir()):
         if path.suffix.lower() in READABLE:
-            with formats.opened(path) as document:
+            with dispatch.opened(path) as document:
                 total = sum(np.nansum(views.whole(s.pixels), dtype=float) for s in document.series)
             layers = [(p[0] if own["multiscale"] else p, own) for p, own in read_layers(path)]
             sums = [np.nansum(np.asarray(pixels), dtype=float) for pixels, _ in layers]

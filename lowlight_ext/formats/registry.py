@@ -1,0 +1,162 @@
+"""The formats: how each is recognised, and which modules read and write it."""
+
+import importlib
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from lowlight_ext.formats.document import Document, Output
+
+_HEAD_BYTES = 4096
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+
+Claim = Callable[[Path, bytes], bool]
+"""Judges a path by the first bytes of its content."""
+
+
+class Reader(Protocol):
+    def read(self, path: Path, resources: ExitStack) -> Document:
+        """Describe a file. What has to stay open for its pixels goes into `resources`."""
+
+
+class Writer(Protocol):
+    def check(self, target: Path, document: Document, outputs: list[Output]) -> None:
+        """Refuse, before any work, what the format cannot hold."""
+
+    def write(self, path: Path, target: Path, document: Document, outputs: list[Output]) -> None:
+        """Make at `path` what will then be moved to `target`."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """Modules are named and not imported, as their libraries are slow to load, or optional."""
+
+    name: str
+    suffixes: tuple[str, ...]
+    claims: Claim
+    reader_module: str
+    writer_module: str | None = None
+    written_as: tuple[str, ...] = (".ome.tif",)
+    """For an input whose own suffix cannot be written: the first that can hold the result."""
+
+    @property
+    def reader(self) -> Reader:
+        try:
+            return importlib.import_module(f"{__package__}.{self.reader_module}")
+        except ModuleNotFoundError as error:
+            raise ValueError(
+                f"{self.name} needs the package {error.name}: install lowlight-ext with its extra "
+                '`formats`, as in pip install ".[formats]"'
+            ) from error
+
+    @property
+    def writer(self) -> Writer:
+        return importlib.import_module(f"{__package__}.{self.writer_module}")
+
+
+def is_zarr(path: Path) -> bool:
+    return any((path / marker).is_file() for marker in _ZARR_MARKERS)
+
+
+def _starts(pattern: bytes) -> Claim:
+    return lambda _, head: re.match(pattern, head, re.DOTALL) is not None
+
+
+def _is_nd2(path: Path, head: bytes) -> bool:
+    """The older kind is a JPEG 2000 container."""
+    return head.startswith(b"\xda\xce\xbe\x0a") or (_is_jp2(path, head) and _named(path, ".nd2"))
+
+
+def _is_mrc(path: Path, head: bytes) -> bool:
+    """Files from before 2000, and from some cameras, have no mark."""
+    return head[208:211] == b"MAP" or (len(head) > 1024 and _named(path, *_MRC_SUFFIXES))
+
+
+def _is_imaris(path: Path, head: bytes) -> bool:
+    return head.startswith(b"\x89HDF") and (b"Imaris" in head or _named(path, ".ims"))
+
+
+def _named(path: Path, *suffixes: str) -> bool:
+    return path.suffix.lower() in suffixes
+
+
+def _picture(
+    name: str, suffixes: tuple[str, ...], claims: Claim, written_as: str, *, writable: bool = False
+) -> Format:
+    writer = "photos.writer" if writable else None
+    return Format(name, suffixes, claims, "photos.reader", writer, (written_as, *_LOSSLESS))
+
+
+_LOSSLESS = (".png", ".ome.tif")
+_MRC_SUFFIXES = (".mrc", ".mrcs", ".st", ".ali", ".rec")
+_is_jp2 = _starts(rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51")
+_is_tiff = _starts(rb"II[*+]\0|MM\0[*+]")
+_is_raw = _starts(rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |\0MRM|FOVb")
+_is_heif = _starts(rb"....ftyp(hei[cxms]|mif1)")
+
+FORMATS = (
+    _picture("PNG", (".png",), _starts(rb"\x89PNG"), ".png", writable=True),
+    _picture("JPEG", (".jpg", ".jpeg"), _starts(rb"\xff\xd8\xff"), ".jpg", writable=True),
+    _picture("WebP", (".webp",), _starts(rb"RIFF....WEBP"), ".webp", writable=True),
+    _picture("BMP", (".bmp",), _starts(rb"BM.{12}[\x0c-\x7c]\0\0\0"), ".bmp", writable=True),
+    Format("TIFF", (".tif", ".tiff", ".btf"), _is_tiff, "tiff.reader", "tiff.writer"),
+    # These are TIFFs, and its reader tells them apart. Here they add their names and suffixes.
+    Format("LSM", (".lsm",), _is_tiff, "tiff.reader"),
+    Format("MetaMorph STK", (".stk",), _is_tiff, "tiff.reader"),
+    Format(
+        "OME-Zarr",
+        (".zarr",),
+        lambda path, _: is_zarr(path),
+        "zarr_reader",
+        "zarr_writer",
+        (".ome.zarr",),
+    ),
+    Format("CZI", (".czi",), _starts(rb"ZISRAWFILE"), "instruments.czi"),
+    Format("ND2", (".nd2",), _is_nd2, "instruments.nd2"),
+    Format("LIF", (".lif",), _starts(rb"\x70\0\0\0....\x2a....<\0"), "instruments.lif"),
+    Format("FITS", (".fits", ".fit", ".fts"), _starts(rb"SIMPLE  ="), "instruments.fits"),
+    Format("Imaris", (".ims",), _is_imaris, "instruments.imaris"),
+    _picture("AVIF", (".avif",), _starts(rb"....ftyp(.{4}){0,8}avi[fs]"), ".jpg"),
+    Format("HEIC", (".heic", ".heif", ".hif"), _is_heif, "photos.heif", None, (".jpg", *_LOSSLESS)),
+    _picture("JPEG 2000", (".jp2", ".j2k", ".jpx"), _is_jp2, ".png"),
+    _picture("GIF", (".gif",), _starts(rb"GIF8[79]a"), ".png"),
+    # Last, as their marks are short and lie where other formats have data.
+    Format(
+        "DeltaVision",
+        (".dv", ".r3d"),
+        _starts(rb"(.{12}[\0-\7]\0\0\0.{80}\xa0\xc0|.{12}\0\0\0[\0-\7].{80}\xc0\xa0)"),
+        "instruments.deltavision",
+    ),
+    Format("MRC", _MRC_SUFFIXES, _is_mrc, "instruments.mrc"),
+)
+READABLE = tuple(suffix for each in FORMATS for suffix in each.suffixes)
+WRITABLE = tuple(suffix for each in FORMATS if each.writer_module for suffix in each.suffixes)
+RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".cr2", ".cr3", ".arw", ".orf", ".rw2", ".raf", ".pef")
+RAW_REFUSAL = "it is a camera's raw file: develop it into a 16-bit TIFF first"
+
+
+def format_of(path: Path) -> Format:
+    """Recognise an existing file or store by its content, whatever its name."""
+    head = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    if _is_raw(path, head):
+        raise ValueError(RAW_REFUSAL)
+    for each in FORMATS:
+        if each.claims(path, head):
+            return each
+    names = ", ".join(each.name for each in FORMATS)
+    raise ValueError(f"it is in none of the formats that can be read: {names}")
+
+
+def format_for(target: Path) -> Format:
+    """Return the format that the suffix of an output asks for."""
+    suffix = target.suffix.lower()
+    for each in FORMATS:
+        if each.writer_module and suffix in each.suffixes:
+            return each
+    raise ValueError(f"cannot write {target}: its suffix must be one of {', '.join(WRITABLE)}")

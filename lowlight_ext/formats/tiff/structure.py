@@ -1,0 +1,88 @@
+"""Whether a TIFF is whole, judged from its own offsets.
+
+tifffile only logs that pages are missing, and goes on with those that it found.
+"""
+
+import math
+import struct
+from typing import Any
+
+import tifffile
+
+from lowlight_ext.formats.views import too_small
+
+# Without one of these, the pixels would be read as something else.
+_VITAL_TAGS = {
+    258: "BitsPerSample",
+    270: "ImageDescription",
+    320: "ColorMap",
+    330: "SubIFDs",
+    339: "SampleFormat",
+    347: "JPEGTables",
+    33629: "UIC2tag",
+    34412: "CZ_LSMINFO",
+    34675: "InterColorProfile",
+    42113: "GDAL_NODATA",
+    50839: "IJMetadata",
+}
+
+
+def check_pages(file: tifffile.TiffFile) -> None:
+    """Follow the chain of pages to its end, which tifffile would do for ever if it loops."""
+    layout, handle = file.tiff, file.filehandle
+
+    def number(at: int, form: str) -> int:
+        if at + struct.calcsize(form) > handle.size:
+            raise ValueError(f"it is cut short or damaged, at page {len(seen)}")
+        handle.seek(at)
+        return struct.unpack(form, handle.read(struct.calcsize(form)))[0]
+
+    seen: set[int] = set()
+    if not file.pages:
+        raise ValueError("it is cut short, or holds no image")
+    first = file.pages.first
+    entries = first.offset + layout.tagnosize
+    for index in range(number(first.offset, layout.tagnoformat)):
+        code = number(entries + index * layout.tagsize, f"{layout.byteorder}H")
+        if code in _VITAL_TAGS and code not in first.tags:
+            raise ValueError(f"it is cut short or damaged, in its tag {_VITAL_TAGS[code]}")
+    # Old ScanImage files outgrow their offsets, so tifffile finds their pages by arithmetic.
+    offset = 0 if file.is_scanimage and not file.is_bigtiff else first.offset
+    while offset:
+        if offset in seen:
+            raise ValueError("it is damaged, as its pages form a loop")
+        seen.add(offset)
+        end = offset + layout.tagnosize + number(offset, layout.tagnoformat) * layout.tagsize
+        offset = number(end, layout.offsetformat)
+    if len(file.pages) < len(seen):
+        raise ValueError(f"it is damaged, at page {len(file.pages) + 1}")
+
+
+def check_series(stored: tifffile.TiffPageSeries, *, gaps_allowed: bool) -> None:
+    """Every plane has a page, and every strip or tile lies within its file."""
+    key = stored.keyframe
+    if stored.dataoffset is not None and not stored.is_multifile:
+        if stored.dataoffset + stored.nbytes > key.parent.filehandle.size:
+            raise too_small(stored.shape)
+        return
+    pages = [page for page in stored if page is not None]
+    missing = stored.size // max(key.size, 1) - len(pages)
+    if missing > 0 and not gaps_allowed:
+        raise ValueError(
+            f"it is incomplete: {missing} of its {missing + len(pages)} planes are missing, or lie "
+            "in other files that are not beside it"
+        )
+    if not all(map(_is_whole, pages)):
+        raise too_small(stored.shape)
+
+
+def _is_whole(page: Any) -> bool:
+    key, size = page.keyframe, page.parent.filehandle.size
+    spans = list(zip(page.dataoffsets, page.databytecounts, strict=False))
+    if len(spans) < math.prod(key.chunked) or any(at + count > size for at, count in spans):
+        return False
+    if key.is_tiled or key.nodata or "GDAL_NODATA" in key.tags:
+        return True  # Slides and maps leave out what is empty.
+    if key.compression == 1 and not key.is_subsampled and isinstance(key.bitspersample, int):
+        return sum(count for _, count in spans) >= key.size * key.bitspersample // 8
+    return all(count for _, count in spans[: math.prod(key.chunked)]) or key.is_geotiff

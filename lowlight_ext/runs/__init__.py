@@ -1,0 +1,1 @@
+"""Runs over files and folders: groups, shared recipes, resuming, workers and clusters."""

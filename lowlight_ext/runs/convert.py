@@ -1,0 +1,130 @@
+"""From one file to another, through the same path as `enhance`."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from lowlight_ext.formats import dispatch
+from lowlight_ext.formats.document import WORK_KEY, Document, Output, Record, Series, Work
+from lowlight_ext.image import ranges
+from lowlight_ext.image.axes import Sink
+from lowlight_ext.options import Options
+from lowlight_ext.pipeline import loop
+from lowlight_ext.pipeline.analysis import make_recipe
+from lowlight_ext.pipeline.plan import Plan
+from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.runs.settings import Settings, Settled
+
+_LOADED_BYTES = 2**26
+
+
+class Done(NamedTuple):
+    recipes: list[Recipe]
+    """Of each series, as they were applied."""
+    notes: list[str]
+    """Warnings, which have to reach the caller from another thread or process."""
+
+
+class Conversion:
+    """Analyses each series for which no recipe is prescribed, and is then ready to write.
+
+    `work` goes into the record, and `report` is told each further share that is done.
+    """
+
+    def __init__(
+        self,
+        source: Path,
+        document: Document,
+        target: Path,
+        settings: Settings,
+        prescribed: Sequence[Recipe | None],
+        work: Work,
+        report: Callable[[float], None],
+    ) -> None:
+        self._document, self._target, self._work, self._report = document, target, work, report
+        images = settings.settle(source, document)
+        outlines = [outline(image.series, settings.options) for image in images]
+        dispatch.check_writable(target, document, outlines)
+        if not all(prescribed) and _is_worth_loading(document):
+            images = settings.settle(source, dispatch.loaded(document))
+        self.done = Done([], [])
+        self.plans = [
+            Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
+            for (series, layout, _), recipe in zip(
+                images, _completed(images, prescribed, settings), strict=True
+            )
+        ]
+        self.outputs = [
+            self._output(image.series, plan) for image, plan in zip(images, self.plans, strict=True)
+        ]
+
+    def write(self, *, overwrite: bool) -> Done:
+        dispatch.write(self._target, self._document, self.outputs, overwrite=overwrite)
+        return self.done
+
+    def in_memory(self) -> Self:
+        """Make all pixels now, so that writing only has to encode them."""
+        self.outputs = list(map(_made, self.outputs))
+        return self
+
+    def applied(self, recipe: Recipe) -> Record:
+        """Note how the next series came out, and return its record."""
+        self.done.recipes.append(recipe)
+        return recipe.record() | {WORK_KEY: self._work}
+
+    def _output(self, series: Series, plan: Plan) -> Output:
+        def fill(sink: Sink) -> Record:
+            before = 0.0
+
+            def advance(done: float) -> None:
+                nonlocal before
+                self._report((done - before) / len(self.plans))
+                before = done
+
+            return self.applied(loop.run(plan, series.pixels, sink, report=advance))
+
+        dtype, rescaled = plan.dtype.newbyteorder("="), not plan.recipe.options.preserve_range
+        return Output(series, dtype, plan.grid, fill, rescaled, self.done.notes.append)
+
+
+def outline(series: Series, options: Options) -> Output:
+    """Return enough of an output to tell whether a format can hold it."""
+    dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
+    return Output(series, dtype.newbyteorder("="), [], lambda _: {})
+
+
+def _is_worth_loading(document: Document) -> bool:
+    """Its chunks would otherwise be decoded for the analysis, and then again."""
+    nbytes = sum(math.prod(s.pixels.shape) * s.pixels.dtype.itemsize for s in document.series)
+    return nbytes <= _LOADED_BYTES and any(series.chunks for series in document.series)
+
+
+def _completed(
+    images: list[Settled], prescribed: Sequence[Recipe | None], settings: Settings
+) -> list[Recipe]:
+    """Series of one kind share a recipe, as they are mostly positions in one experiment."""
+    kinds = [(s.pixels.dtype, layout.colour, channels) for s, layout, channels in images]
+    own: dict[object, Recipe] = {}
+    for kind, recipe in zip(kinds, prescribed, strict=True):
+        if recipe is None and kind not in own:
+            alike = [image for image, other in zip(images, kinds, strict=True) if other == kind]
+            inputs = [(image.series.pixels, image.layout) for image in alike]
+            own[kind] = make_recipe(inputs, len(inputs), settings.options, settings.chosen_device)
+    return [recipe or own[kind] for kind, recipe in zip(kinds, prescribed, strict=True)]
+
+
+def _made(output: Output) -> Output:
+    pixels = np.empty(output.series.pixels.shape, output.dtype)
+    record = output.fill(pixels)
+
+    def fill(sink: Sink) -> Record:
+        for tile in itertools.product(*output.grid):
+            sink[tile] = pixels[tile]
+        return record
+
+    return replace(output, fill=fill)
