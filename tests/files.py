@@ -116,6 +116,10 @@ def write_fits(path, stack):
 def write_picture(path, pixels):
     if path.suffix == ".jp2":
         path.write_bytes(imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="jp2"))
+    elif path.suffix == ".heic":
+        import pillow_heif
+
+        pillow_heif.from_pillow(Image.fromarray(pixels)).save(path, quality=95)
     else:
         Image.fromarray(pixels).save(path)
 

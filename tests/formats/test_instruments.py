@@ -7,7 +7,6 @@ import czifile
 import mrcfile
 import nd2
 import numpy as np
-import pi_heif
 import pytest
 import tifffile
 from files import (
@@ -119,17 +118,6 @@ def test_micro_managers_positions_keep_their_places(data, tmp_path):
     images = valid_ome(enhance_file(source, tmp_path / "a.tif", **NEUTRAL)[0]).images
     assert [round(image.stage_label.x) for image in images] == [-57495, -58699]
     assert [image.pixels.time_increment for image in images] == [5000, 5000]
-
-
-def test_a_phones_heic_keeps_its_pixels_profile_and_exif(data, tmp_path):
-    source = data / "formats/phone.heic"
-    with pytest.warns(UserWarning, match="1 more image"):
-        (output,) = enhance_file(source, tmp_path / "a.png", **NEUTRAL)
-    expected = pi_heif.open_heif(source)
-    with Image.open(output) as result:
-        assert np.array_equal(result, expected)
-        assert result.info["icc_profile"] == expected.info["icc_profile"]
-        assert (result.getexif()[271], result.getexif().get(274, 1)) == ("Apple", 1)
 
 
 def test_nd2_positions_are_series_as_far_as_the_run_went(data, tmp_path, monkeypatch):
