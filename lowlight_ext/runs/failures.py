@@ -1,7 +1,6 @@
 """What goes wrong with one file is worded with its name, and spares the others."""
 
 import contextlib
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -31,6 +30,13 @@ def naming(file: Path) -> Iterator[None]:
         raise ValueError(f"{file}: {cause or type(error).__name__}") from error
 
 
+def _drop_frames(error: BaseException | None) -> None:
+    """They would hold a file's pixels until the run ends. Clearing them would close generators."""
+    while error is not None:
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__
+
+
 class Failures:
     def __init__(self) -> None:
         self.errors: dict[Path, Exception] = {}
@@ -46,9 +52,7 @@ class Failures:
         except RunError:
             raise
         except (OSError, ValueError) as error:
-            # Its frames would hold on to the file's pixels until the end of the run.
-            for each in (error, error.__cause__):
-                traceback.clear_frames(each.__traceback__ if each else None)
+            _drop_frames(error)
             self.errors[file] = error
 
     def raise_any(self, total: int) -> None:

@@ -1,5 +1,6 @@
 """Bad files, and runs that must lose nothing."""
 
+import errno
 import signal
 import struct
 import subprocess
@@ -12,9 +13,10 @@ import pytest
 import tifffile
 import zarr
 from PIL import Image
-from scenes import dark_photo, micrograph
+from scenes import NEUTRAL, dark_photo, micrograph
 
 from lowlight_ext import analyze_files, enhance_file, read_record
+from lowlight_ext.formats import dispatch
 from lowlight_ext.pipeline import rendering
 
 
@@ -38,6 +40,28 @@ def test_a_bad_file_is_reported_and_the_rest_are_done(photos, tmp_path):
     with pytest.raises(ValueError, match=r"1 of 4 files failed:\ncannot read .*Aaa.png"):
         enhance_file(photos, tmp_path / "out")
     assert listing(tmp_path / "out") == ["B.JPG", "a.png", "sub/c.tif"]
+
+
+@pytest.mark.parametrize("fault", ["cut input", "damaged output", "full disk"])
+def test_a_fault_among_large_files_stops_no_other(tmp_path, monkeypatch, fault):
+    def write(target, *arguments, original=dispatch.write, **options):
+        if target.name == "1.jpg":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        original(target, *arguments, **options)
+
+    (source := tmp_path / "in").mkdir()
+    (target := tmp_path / "out").mkdir()
+    for number in range(8):
+        Image.fromarray(dark_photo()).resize((700, 500)).save(source / f"{number}.jpg")
+    if fault == "cut input":
+        (source / "1.jpg").write_bytes((source / "1.jpg").read_bytes()[:3000])
+    elif fault == "damaged output":
+        (target / "1.jpg").write_bytes(b"cut")
+    else:
+        monkeypatch.setattr(dispatch, "write", write)
+    with pytest.raises((ValueError, OSError), match=r"1 of 8 files failed:\n.*1\.jpg"):
+        enhance_file(source, target, model="photo", resume=True, **NEUTRAL)
+    assert all(read_record(target / f"{number}.jpg") for number in range(8) if number != 1)
 
 
 def test_a_run_resumes_without_redoing_files(photos, tmp_path):
