@@ -49,6 +49,11 @@ class Batch:
         folders.check_distinct(outputs, found.inputs)
         existing = [output for output in places if output.exists()]
         self._check_free(existing)
+        for source, output in outputs.items():
+            if self.overwrite and not one_file and output.exists():
+                with found.failures.noting(source):
+                    among_inputs = folders.lies_in(output, sources)
+                    resuming.check_not_original(output, among_inputs=among_inputs)
 
         shared = SharedRecipes(
             self.settings, target, workers, resume=self.resume, overwrite=self.overwrite

@@ -140,6 +140,10 @@ def check_distinct(outputs: Mapping[Path, Path], inputs: Sequence[Path]) -> None
         writers[name] = source
 
 
+def lies_in(path: Path, sources: Sequence[Path]) -> bool:
+    return any(_real(path).is_relative_to(_real(each)) for each in sources if is_folder(each))
+
+
 def _is_recognised(path: Path) -> bool:
     try:
         format_of(path)

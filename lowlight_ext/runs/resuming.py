@@ -52,6 +52,21 @@ def shortfall(output: Path, settings: Settings, work: Work) -> str | None:
     return None
 
 
+def check_not_original(output: Path, *, among_inputs: bool) -> None:
+    """Refuse to replace an image that is no result, or among the inputs a file that may be one."""
+    try:
+        with dispatch.opened(output) as document:
+            if document.series[0].record is not None:
+                return
+            _read_through(document)
+        problem = "is an original, and not a result of lowlight-ext"
+    except ValueError:
+        if not among_inputs or not output.stat().st_size:
+            return
+        problem = "cannot be read, and may be an original"
+    raise FileExistsError(f"{output} {problem}: move it away, or choose another output")
+
+
 def recipes_in(output: Path) -> list[Recipe]:
     with dispatch.opened(output) as document:
         return [Recipe.from_record(series.record or {}) for series in document.series]

@@ -87,6 +87,26 @@ def test_an_input_is_never_overwritten(photos, tmp_path):
     assert (photos / "a.png").read_bytes() == original
 
 
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize("folder", ["in/day2", "elsewhere"])
+def test_originals_in_the_output_folder_are_never_replaced(photos, tmp_path, folder, resume):
+    (target := tmp_path / folder).mkdir()
+    (target / "a.png").write_bytes(original := (photos / "a.png").read_bytes())
+    (target / "B.JPG").touch()
+    with pytest.raises(FileExistsError, match=r"1 of 3 files failed:\n.*a.png is an original"):
+        enhance_file(photos, target, overwrite=True, resume=resume)
+    assert (target / "a.png").read_bytes() == original
+    assert read_record(target / "B.JPG")
+
+
+def test_an_unreadable_file_among_the_inputs_is_never_replaced(photos):
+    (photos / "day2").mkdir()
+    (photos / "day2/a.png").write_bytes(rest := (photos / "a.png").read_bytes()[:200])
+    with pytest.raises(FileExistsError, match="may be an original"):
+        enhance_file(photos, photos / "day2", overwrite=True)
+    assert (photos / "day2/a.png").read_bytes() == rest
+
+
 def test_two_inputs_never_share_an_output(photos, tmp_path):
     Image.fromarray(dark_photo()).save(photos / "a.jpg")
     with pytest.raises(ValueError, match="would both be written"):
