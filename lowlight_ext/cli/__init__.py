@@ -5,22 +5,21 @@ import gc
 import importlib
 import io
 import logging
-import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lowlight_ext.cli.arguments import parser
+from lowlight_ext.cli.signals import stoppable
 
 
+@stoppable()
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected output on Windows has a code page, which lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     options = vars(parser().parse_args(arguments))
-    # An exception, unlike the default action, removes what is half written.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         if arguments is None:
             _import_torch_for_good()
@@ -35,8 +34,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("lowlight: interrupted", file=sys.stderr)
         return 130
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
 
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import os
 import re
+import sys
 import threading
 import warnings
 from typing import Any
@@ -118,3 +120,14 @@ def _indexed(device: torch.device) -> torch.device:
 
 def _cause(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
+
+
+def _forget_accelerators() -> None:
+    """CUDA does not survive a fork, so the child has to find out anew what it can use."""
+    _works.cache_clear()
+    _try_out.cache_clear()
+    _locks.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_accelerators)

@@ -1,23 +1,26 @@
 """Reuses the memory of activations. Fresh pages cost as much as the convolution that fills them."""
 
+import itertools
 import math
 import weakref
-from collections import deque
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_KEPT_BYTES = 2**28
+_KEPT_BYTES, _KEPT_LOANS = 2**28, 64
 _LINE = 64
 _FLOAT = 4
-# Most recently used last. A finaliser may run at any moment, so this needs to work without a lock.
-_idle: deque[NDArray[np.uint8]] = deque()
+# The latest loans, oldest first: the memory, and the array that uses it. Nothing runs when that
+# array dies, as Python drops a KeyboardInterrupt that is raised in a finaliser. Whichever thread
+# pops a loan owns it, so there is no lock for a fork to inherit.
+_loans: dict[int, tuple[NDArray[np.uint8], weakref.ref[NDArray[np.float32]]]] = {}
+_numbers = itertools.count()
 
 
 def empty(shape: tuple[int, ...]) -> Tensor:
-    """Return a channels-last N×C×H×W float32 tensor, whose memory comes back here when it dies."""
+    """Return a channels-last N×C×H×W float32 tensor, whose memory is reused once it has died."""
     _, channels, height, width = shape
     size = math.prod(shape) * _FLOAT
     memory = _take(size + _LINE)
@@ -25,25 +28,24 @@ def empty(shape: tuple[int, ...]) -> Tensor:
     pixel = channels * _FLOAT
     strides = (height * width * pixel, _FLOAT, width * pixel, pixel)
     lent = np.ndarray(shape, np.float32, memory, start, strides)
-    weakref.finalize(lent, _give_back, memory).atexit = False
+    if len(memory) <= _KEPT_BYTES:
+        _loans[next(_numbers)] = memory, weakref.ref(lent)
+        _forget_oldest()
     return torch.from_numpy(lent)
 
 
 def _take(size: int) -> NDArray[np.uint8]:
-    unfit = []
-    try:
-        while not size <= len(memory := _idle.pop()) <= 5 * size:
-            unfit.append(memory)
-    except IndexError:
-        memory = np.empty(size, np.uint8)
-    _idle.extend(reversed(unfit))
-    return memory
+    for number, (memory, user) in reversed(_loans.copy().items()):
+        is_free = size <= len(memory) <= 5 * size and user() is None
+        if is_free and _loans.pop(number, None) is not None:
+            return memory
+    return np.empty(size, np.uint8)
 
 
-def _give_back(memory: NDArray[np.uint8]) -> None:
-    _idle.append(memory)
-    try:
-        while len(_idle) > 32 or sum(map(len, _idle.copy())) > _KEPT_BYTES:
-            _idle.popleft()
-    except IndexError:  # Another thread took the rest.
-        pass
+def _forget_oldest() -> None:
+    """Memory that is still in use is then freed with its tensor."""
+    kept = 0
+    for count, (number, (memory, _)) in enumerate(reversed(_loans.copy().items())):
+        kept += len(memory)
+        if count >= _KEPT_LOANS or kept > _KEPT_BYTES:
+            _loans.pop(number, None)

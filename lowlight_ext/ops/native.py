@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -32,6 +33,9 @@ def _borrow_threads(library: str) -> None:
 
 
 _borrow_threads(_THREAD_POOL)
+if sys.platform != "win32":
+    # A forked child inherits OpenMP's pool without its threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=functools.partial(torch.set_num_threads, 1))
 
 
 def call(name: str, *arguments: Any) -> None:
