@@ -31,6 +31,12 @@ def parser() -> argparse.ArgumentParser:
     enhance.add_argument(
         "--each", action="store_true", help="adjust each micrograph on its own, as photos are"
     )
+    enhance.add_argument(
+        "--no-metadata",
+        dest="metadata",
+        action="store_false",
+        help="leave out Exif, XMP and IPTC, and so any location",
+    )
 
     _add_files(command("analyze", "make one recipe for a whole experiment"), "the recipe's file")
     _add_training(command("train", "train or fine-tune a model; the same command resumes a run"))

@@ -39,6 +39,7 @@ def enhance_file(
     overwrite: bool = False,
     resume: bool = False,
     each: bool = False,
+    metadata: bool = True,
     progress: inventory.Progress = None,
     scheduler: Scheduler = None,
     model: ModelName = "auto",
@@ -77,6 +78,8 @@ def enhance_file(
     each : bool
         Adjust each file on its own, as photos are. By default, micrographs of one dtype, plane
         size and channel share a recipe, which is saved in the output folder.
+    metadata : bool
+        False leaves out Exif, XMP, IPTC and all other text of the input, and so any location.
     progress : bool or function
         Show a progress bar. By default only on a terminal. A function is told the share that is
         done of each phase in its place, and may raise to stop the run.
@@ -99,7 +102,8 @@ def enhance_file(
         asked = replace(recipe.options, channel_axis=asked.channel_axis)
     if each and recipe is not None:
         raise ValueError("each=True (--each) conflicts with a recipe, which is for all files")
-    settings = Settings(asked, recipe, axes, checked_pattern(channel_pattern), tile_size, device)
+    pattern = checked_pattern(channel_pattern)
+    settings = Settings(asked, recipe, axes, pattern, tile_size, device, metadata)
     sources, asked_for = _paths(source, scheduler), Path(target)
     (place,) = _paths(asked_for, scheduler)
     with entered(scheduler, settings, sources, place) as site:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lowlight_ext.formats import dispatch
+from lowlight_ext.formats import dispatch, privacy
 from lowlight_ext.formats.document import WORK_KEY, Document, Output, Record, Series, Work
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Sink
@@ -46,10 +46,11 @@ class Conversion:
         work: Work,
         report: Callable[[float], None],
     ) -> None:
-        self._document, self._target, self._work, self._report = document, target, work, report
+        self._target, self._work, self._report = target, work, report
+        self.document = document if settings.metadata else privacy.bare_document(document)
         images = settings.settle(source, document)
         outlines = [outline(image.series, settings.options) for image in images]
-        dispatch.check_writable(target, document, outlines)
+        dispatch.check_writable(target, self.document, outlines)
         if not all(prescribed) and _is_worth_loading(document):
             images = settings.settle(source, dispatch.loaded(document))
         self.done = Done([], [])
@@ -59,12 +60,11 @@ class Conversion:
                 images, _completed(images, prescribed, settings), strict=True
             )
         ]
-        self.outputs = [
-            self._output(image.series, plan) for image, plan in zip(images, self.plans, strict=True)
-        ]
+        written = [i.series if settings.metadata else privacy.bare_series(i.series) for i in images]
+        self.outputs = list(map(self._output, written, self.plans))
 
     def write(self, *, overwrite: bool) -> Done:
-        dispatch.write(self._target, self._document, self.outputs, overwrite=overwrite)
+        dispatch.write(self._target, self.document, self.outputs, overwrite=overwrite)
         return self.done
 
     def in_memory(self) -> Self:

@@ -38,6 +38,7 @@ class Settings:
     channel_pattern: re.Pattern[str] | None = None
     tile_size: TileSize = "auto"
     device: str = "auto"
+    metadata: bool = True
 
     @property
     def chosen_device(self) -> torch.device:
@@ -63,7 +64,8 @@ class Settings:
         pattern = self.channel_pattern and self.channel_pattern.pattern
         given = self.recipe and (self.recipe.ranges, self.recipe.channel_names)
         axes = self.axes and self.axes.upper()
-        return fingerprints.of_values(asdict(options), axes, pattern, given)
+        bare = () if self.metadata else ("no metadata",)
+        return fingerprints.of_values(asdict(options), axes, pattern, given, *bare)
 
     def has_weights_of(self, earlier: Recipe) -> bool:
         if self.recipe:

@@ -55,7 +55,9 @@ def run(job: Job, workers: Workers, device: str, report: Report) -> Done | None:
             source = _Source(job.entry.path, job.settings, attempt.name)
             filling = _Filling(conversion, source, workers, device, attempt, report)
             attempt.mkdir()
-            zarr_writer.write_with(attempt / "store", document, conversion.outputs, filling.fill)
+            zarr_writer.write_with(
+                attempt / "store", conversion.document, conversion.outputs, filling.fill
+            )
             # zarr writes a chunk under such a name first, and a killed worker leaves it.
             for leftover in (attempt / "store").rglob(f"*.{'[0-9a-f]' * 32}.partial"):
                 leftover.unlink(missing_ok=True)
