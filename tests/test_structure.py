@@ -1,6 +1,7 @@
 """The rules of docs/architecture.md, and the private parts of torch that we lean on."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -47,6 +48,26 @@ def imported(folder):
 def test_imports_point_one_way(package):
     above = LAYERS[LAYERS.index(package) + 1 :]
     assert not [found for found in imported(f"lowlight_ext/{package}") if found[1][0] in above]
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions, and those for type checkers, count too."""
+    paths = [*(ROOT / "lowlight_ext").rglob("*.py"), *(ROOT / "napari_lowlight").rglob("*.py")]
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in paths
+    }
+    needs = {module: set() for module in modules}
+    for module, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                needs[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{module} has a relative import"
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                needs[module] |= {name if name in modules else node.module for name in names}
+    order = list(graphlib.TopologicalSorter(needs).static_order())  # A cycle raises, and is named.
+    assert order.index("lowlight_ext.engine.race") < order.index("lowlight_ext.engine.kernels")
 
 
 @pytest.mark.parametrize("package", ["pipeline", "formats", "runs"])

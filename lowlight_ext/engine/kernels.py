@@ -1,12 +1,12 @@
-"""Calls the kernels of csrc/cpu/inference.h, and lays out their arguments."""
-
-from typing import Any
+"""Whether the native kernels are to be used on a device, and how a pass calls one."""
 
 import torch
-from torch import Tensor
 
-from lowlight_ext.engine import workspace
-from lowlight_ext.ops.native import core, to_dlpack
+from lowlight_ext.engine import race
+from lowlight_ext.engine.calls import call
+from lowlight_ext.ops.native import core
+
+__all__ = ["are_faster_on", "call"]
 
 # The user's own machine decides on these.
 UNMEASURED = {"baseline", "neon"}
@@ -19,18 +19,4 @@ def are_faster_on(device: torch.device) -> bool:
         return False
     if (instruction_set := core.instruction_set()) not in UNMEASURED:
         return instruction_set in FASTER_ON
-    from lowlight_ext.engine import race  # It runs layers that are built on this module.
-
     return race.kernels_win(instruction_set)
-
-
-def call(name: str, *arguments: Any) -> None:
-    lent = (to_dlpack(each) if isinstance(each, Tensor) else each for each in arguments)
-    getattr(core, name)(*lent)
-
-
-def channels_last(images: Tensor) -> Tensor:
-    """Return N×C×H×W images as the kernels take them, which copies unless channels are last."""
-    if images.stride(1) == 1 or images.shape[1] == 1:
-        return images
-    return workspace.empty(images.shape).copy_(images)

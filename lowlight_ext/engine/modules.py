@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lowlight_ext.engine import calls, workspace
 from lowlight_ext.engine import filters as packing
-from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
 from lowlight_ext.networks.fluorescence import FromBlocks, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
@@ -58,14 +58,14 @@ def _settings(conv: Conv, filters: Tensor, bias: Tensor | None, side: int) -> Co
 class FrozenToBlocks(nn.Module):
     def forward(self, planes: Tensor) -> Tensor:
         blocks = workspace.empty((len(planes), 4, planes.shape[2] // 2, planes.shape[3] // 2))
-        kernels.call("to_blocks", planes.contiguous(), blocks)
+        calls.call("to_blocks", planes.contiguous(), blocks)
         return blocks
 
 
 class FrozenFromBlocks(nn.Module):
     def forward(self, blocks: Tensor, change: Tensor) -> Tensor:
         planes = workspace.empty((len(blocks), 1, 2 * blocks.shape[2], 2 * blocks.shape[3]))
-        kernels.call("from_blocks", blocks, change, planes)
+        calls.call("from_blocks", blocks, change, planes)
         return planes
 
 
@@ -78,7 +78,7 @@ class NativeDifferences(nn.Module):
             workspace.empty((count, n, height, width)) for n in (3 * depth, depth - 1)
         )
         given = planes.contiguous(), around.flatten().tolist(), noise.flatten().contiguous()
-        kernels.call("differences", *given, features, trust)
+        calls.call("differences", *given, features, trust)
         return features, trust
 
 
@@ -88,8 +88,8 @@ class FrozenWeightedMean(nn.Module):
         mean, pairs = (
             workspace.empty((len(around), n, height, width)) for n in (4, 2 * weights.shape[1])
         )
-        given = planes.contiguous(), around.flatten().tolist(), kernels.channels_last(weights)
-        kernels.call("weighted_mean", *given, mean, pairs)
+        given = planes.contiguous(), around.flatten().tolist(), calls.channels_last(weights)
+        calls.call("weighted_mean", *given, mean, pairs)
         return mean, pairs
 
 
@@ -110,7 +110,7 @@ class _Convolution(torch.autograd.Function):
     def forward(
         context: Any, x: Tensor, filters: Tensor, bias: Tensor | None, conv: Conv
     ) -> Tensor:
-        x, side = kernels.channels_last(x), packing.LEARNING_SIDE
+        x, side = calls.channels_last(x), packing.LEARNING_SIDE
         settings = _settings(conv, filters, bias, side)._replace(upsample=False)
         out: Tensor = Program(lambda value: value.convolve(settings, None), 1, side)([x])
         context.options = conv.slope, conv.zero_padding, conv.downsample
@@ -129,11 +129,11 @@ class _Convolution(torch.autograd.Function):
         given = (
             x,
             out,
-            kernels.channels_last(gradient),
+            calls.channels_last(gradient),
             packing.pack(filters.transpose(0, 1), packing.LEARNING_SIDE),
         )
         sums = of_filters.flatten(), of_bias.flatten()
-        kernels.call("conv_backward", *given, of_x, *sums, parts, *context.options, lend_floats)
+        calls.call("conv_backward", *given, of_x, *sums, parts, *context.options, lend_floats)
         for part in of_filters[1:]:
             of_filters[0] += part
         return (

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.engine import kernels
+from lowlight_ext.engine import calls
 
 Ranges = Sequence[tuple[float, float]]
 
@@ -60,7 +60,7 @@ class Pixels:
 
     def write_to(self, out: "Pixels", *, clamp: bool) -> None:
         """Write the same values in the units of `out`, perhaps held between black and white."""
-        kernels.call("convert", self.lent, out.lent, clamp)
+        calls.call("convert", self.lent, out.lent, clamp)
 
     def values(self) -> Tensor:
         out = Pixels.empty(self.shape, np.float32)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lowlight_ext.engine import kernels, workspace
+from lowlight_ext.engine import calls, workspace
 from lowlight_ext.ops.native import core, to_dlpack
 
 _NONE = -1
@@ -87,7 +87,7 @@ class Program:
 
     def __call__(self, inputs: Sequence[Tensor], overwritten: int = 0) -> Any:
         """Return the results, of which the first `overwritten` take the place of inputs."""
-        inputs = [kernels.channels_last(each) for each in inputs]
+        inputs = [calls.channels_last(each) for each in inputs]
         wanted = (self._results,) if isinstance(self._results, Value) else self._results
         results = inputs[:overwritten]
         results += [workspace.empty(value.shape(inputs)) for value in wanted[overwritten:]]

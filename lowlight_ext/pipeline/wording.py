@@ -1,17 +1,13 @@
 """Words a recipe as a sentence for a methods section."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from lowlight_ext.image.ranges import dtype_white, result_dtype
 from lowlight_ext.methods import METHODS
-
-if TYPE_CHECKING:
-    from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.pipeline.decisions import Decisions
 
 
-def sentence(recipe: "Recipe") -> str:
+def sentence(recipe: Decisions) -> str:
     options, parameters = recipe.options, METHODS[recipe.architecture].parameters
     steps = []
     if options.denoise and any(curve.denoises() for curve in recipe.curves):
@@ -36,7 +32,7 @@ def sentence(recipe: "Recipe") -> str:
     )
 
 
-def _denoising(recipe: "Recipe") -> str:
+def _denoising(recipe: Decisions) -> str:
     amount, count = recipe.options.denoise, recipe.neighbours
     words = "denoised" if amount == 1 else f"denoised by {100 * amount:.3g}%"
     if count:
@@ -45,7 +41,7 @@ def _denoising(recipe: "Recipe") -> str:
     return words
 
 
-def _keeps_scale(recipe: "Recipe") -> bool:
+def _keeps_scale(recipe: Decisions) -> bool:
     options, given = recipe.options, np.dtype(recipe.input_dtype)
     result = given if options.preserve_range else result_dtype(given, options.dtype, False)
     return set(recipe.ranges) == {(0, dtype_white(result))}

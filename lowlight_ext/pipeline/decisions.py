@@ -1,0 +1,56 @@
+"""What an analysis decides. A `Recipe` stores it, and `wording` puts it into words."""
+
+from dataclasses import dataclass
+
+from lowlight_ext.image.ranges import Range
+from lowlight_ext.methods.parameters import Parameters
+from lowlight_ext.options import Options
+from lowlight_ext.version import __version__
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """The fields of a recipe.
+
+    Attributes
+    ----------
+    options
+        The model's name or path, and the other options that the analysis was given.
+    architecture, model_hash
+        Of the weights. A recipe applies with these weights only.
+    input_dtype
+        Of the analysed images.
+    colour
+        Whether the channels are red, green and blue, which share a curve.
+    ranges
+        For each channel, the input values that become black and white.
+    noise
+        For each channel, the standard deviation of its background, or 0 if it was not measured.
+    curves
+        The model's parameters for each channel, or for all of a colour image.
+    clipped
+        The share of the analysed sample that lies beyond the ranges.
+    version
+        Of lowlight-ext.
+    neighbours, neighbours_along
+        How many planes on either side helped to denoise a plane at most, and along what.
+    channel_names
+        Empty, unless ranges go to channels by name.
+    compressed
+        The share that lies beyond white too, but on a shoulder of the curve, and is not clipped.
+    """
+
+    options: Options
+    architecture: str
+    model_hash: str
+    input_dtype: str
+    colour: bool
+    ranges: tuple[Range, ...]
+    noise: tuple[float, ...]
+    curves: tuple[Parameters, ...]
+    clipped: float
+    version: str = __version__
+    neighbours: int = 0
+    neighbours_along: str = ""
+    channel_names: tuple[str, ...] = ()
+    compressed: float = 0.0
