@@ -2,20 +2,16 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from lowlight_ext import engine
-from lowlight_ext.image.axes import Layout
-from lowlight_ext.image.cells import Cell
 from lowlight_ext.methods.base import METHODS, Method
 from lowlight_ext.methods.fluorescence import FluorescenceMethod
 from lowlight_ext.methods.photo import PhotoMethod
 from lowlight_ext.methods.polynet import PolyNetMethod
 from lowlight_ext.methods.selfennet import SelfEnNetMethod
-from lowlight_ext.methods.stains import shows_stains
 from lowlight_ext.networks.store import load_network, weights_path
 
 __all__ = [
@@ -30,9 +26,8 @@ __all__ = [
 ]
 
 
-def automatic(layout: Layout, cells: Callable[[], Iterable[Cell]]) -> str:
-    """Return the model that "auto" means for an image. `cells` reads a sample of it."""
-    is_photo = layout.colour and not shows_stains(cells())
+def automatic(*, is_photo: bool) -> str:
+    """Return the model that "auto" means."""
     return PhotoMethod.name if is_photo else FluorescenceMethod.name
 
 

@@ -12,29 +12,28 @@ from lowlight_ext.engine import running
 from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, dtype_white, widened
-from lowlight_ext.methods import automatic, load_method
+from lowlight_ext.methods import load_method
 from lowlight_ext.methods.messages import Experiment
 from lowlight_ext.networks.store import stored_name
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import sampling
+from lowlight_ext.pipeline.choice import choose_model, evidence_in, model_for
 from lowlight_ext.pipeline.layouts import Input, neighbours_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
 
-__all__ = ["Analysis", "Input", "Sample", "Sampler", "choose_model", "make_recipe"]
-
-
-def choose_model(image: Source, layout: Layout) -> str:
-    """Return the model that "auto" means for this image."""
-    return automatic(layout, lambda: sampling.sample(image, layout, 1, most=12))
+__all__ = ["Analysis", "Input", "Sample", "Sampler", "make_recipe", "model_for_all"]
 
 
 def make_recipe(
-    images: Iterable[Input], count: int, options: Options, device: torch.device
+    images: Iterable[Input], count: int, options: Options, device: torch.device, model: str = ""
 ) -> Recipe:
-    """Make one recipe for `count` images. Each is finished with before the next is asked for."""
+    """Make one recipe for `count` images. Each is finished with before the next is asked for.
+
+    `model` is what "auto" means for them, if that has been decided.
+    """
     analysis = None
     for image in images:
-        analysis = analysis or Analysis(image, count, options, device)
+        analysis = analysis or Analysis(image, count, options, device, model)
         analysis.add(analysis.sampler(image))
     if analysis is None:
         raise ValueError("image is an empty list: pass at least one image")
@@ -71,6 +70,16 @@ class Sampler:
         return Sample(given, pixels.dtype, cells, extremes)
 
 
+def model_for_all(images: Iterable[Input], options: Options) -> str:
+    """Return what "auto" means for images that are to share a recipe."""
+    evidence = []
+    for image in images:
+        if not (layout := _layout_of(image, options)).colour:
+            break
+        evidence.append(evidence_in(image[0], layout))
+    return model_for(evidence, colour=bool(evidence))
+
+
 def _layout_of(image: Input, options: Options) -> Layout:
     pixels, known = image
     check_image(pixels)
@@ -91,12 +100,14 @@ def _extremes(image: Source, layout: Layout) -> NDArray[np.float64]:
 class Analysis:
     """Takes a sample of each of `count` images, the first of which settles what they are."""
 
-    def __init__(self, image: Input, count: int, options: Options, device: torch.device) -> None:
+    def __init__(
+        self, image: Input, count: int, options: Options, device: torch.device, model: str = ""
+    ) -> None:
         first, known, layout = image[0], image[1] is not None, _layout_of(image, options)
         chosen = options.model == "auto"
         # With "auto", a colour image must not be analysed together with three stains.
         self.colour_needed = layout.colour if chosen else None
-        name = choose_model(first, layout) if chosen else options.model
+        name = model or (choose_model(first, layout) if chosen else options.model)
         self.method = load_method(name, device)
         self.rgba = first.dtype == np.uint8 and (chosen or options.channel_axis == "auto")
         self.sampler = Sampler(name, device, options, count, self.rgba)

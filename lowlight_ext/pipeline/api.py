@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from lowlight_ext.image.axes import ChannelAxis, Layout, StackAxis
 from lowlight_ext.image.pillow import as_shown, is_pillow
 from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline import loop
-from lowlight_ext.pipeline.analysis import make_recipe
+from lowlight_ext.pipeline.analysis import Input, make_recipe, model_for_all
 from lowlight_ext.pipeline.fit import with_options
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
@@ -188,8 +188,12 @@ def analyze(
     check_tile_size(tile_size)
     images = image if isinstance(image, list | tuple) else [image]
     named = options.model != "auto"
-    arrays = (_as_input(_as_array(each), channel_axis, model_named=named) for each in images)
-    return make_recipe(arrays, len(images), options, choose_device(device))
+
+    def arrays() -> Iterator[Input]:
+        return (_as_input(_as_array(each), channel_axis, model_named=named) for each in images)
+
+    chosen = "" if named or len(images) < 2 else model_for_all(arrays(), options)
+    return make_recipe(arrays(), len(images), options, choose_device(device), chosen)
 
 
 def _as_array(image: Any) -> Any:

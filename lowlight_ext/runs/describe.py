@@ -8,7 +8,7 @@ from lowlight_ext.formats import dispatch
 from lowlight_ext.formats.document import Document, Series
 from lowlight_ext.formats.registry import format_of
 from lowlight_ext.formats.text import printable
-from lowlight_ext.pipeline.analysis import choose_model
+from lowlight_ext.pipeline.choice import choose_model
 from lowlight_ext.runs.settings import Settings
 
 _DIALECTS = {"imagej": "ImageJ TIFF", "ome-tiff": "OME-TIFF"}

@@ -18,7 +18,7 @@ from lowlight_ext.formats.document import Document
 from lowlight_ext.formats.quiet import warn
 from lowlight_ext.formats.registry import WRITABLE, format_for, format_of
 from lowlight_ext.methods import load_method
-from lowlight_ext.pipeline.analysis import choose_model
+from lowlight_ext.pipeline.choice import choose_model
 from lowlight_ext.runs import fingerprints
 from lowlight_ext.runs.convert import outline
 from lowlight_ext.runs.failures import Failures, some_of

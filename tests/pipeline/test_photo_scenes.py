@@ -43,6 +43,13 @@ def test_night_is_a_photo(image):
     assert analyze(image).architecture == "photo"
 
 
+def test_a_list_tells_what_its_first_image_cannot():
+    blank, grey = stains(0.01, 0.01, 0.01), stains(90, 0, 0)[..., [0, 0, 0]]
+    assert {analyze(image).architecture for image in (blank, grey)} == {"photo"}
+    assert analyze([blank, grey]).architecture == "fluorescence"
+    assert analyze([stains(0, 40, 40), *[data.rocket() // 6] * 3]).architecture == "photo"
+
+
 def test_no_real_dark_photo_is_taken_for_stains(data):
     paths = [*(data / "dicm").iterdir(), *(data / "outdoor/train").glob("deepfuse*/0.jpg")]
     assert {analyze(Image.open(path)).architecture for path in paths} == {"photo"}
