@@ -13,6 +13,7 @@ from skimage.data import coffee
 
 from lowlight_ext import Recipe, enhance
 from lowlight_ext.cli import main
+from lowlight_ext.networks.store import weights_path
 
 
 @pytest.fixture(autouse=True)
@@ -66,6 +67,14 @@ def test_analyze_then_enhance(capsys):
     assert not capsys.readouterr().err
     expected = enhance(micrograph(photons=20), recipe=Recipe.load("recipe.json"))
     assert np.array_equal(tifffile.imread("shared/dim.tif"), expected)
+
+
+def test_a_recipe_names_its_weights_from_where_it_lies(tmp_path):
+    (tmp_path / "mine.safetensors").write_bytes(weights_path("polynet").read_bytes())
+    assert run("analyze low -o kept/r.json --model mine.safetensors") == 0
+    stored = json.loads((tmp_path / "kept/r.json").read_text())
+    assert stored["options"]["model"] == "../mine.safetensors"
+    assert run("enhance low -o out --recipe kept/r.json") == 0
 
 
 def test_analyze_prints_the_channels_and_names_outliers(tmp_path, capsys):

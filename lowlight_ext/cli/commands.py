@@ -36,7 +36,7 @@ def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options
     options.pop("tile_size", None)
     recipe = lowlight.analyze_files(inputs, **options)
     with replacing(output, overwrite=overwrite) as partial:
-        recipe.save(partial)
+        partial.write_bytes(recipe.encoded(output.parent))
     print(f"Wrote {output}. {recipe.methods()}")
 
 

@@ -29,14 +29,7 @@ def for_channels(recipe: Recipe, names: Sequence[str]) -> Recipe:
     """
     known = recipe.channel_names
     if known and set(names) <= set(known) and len(set(names)) == len(names):
-        places = [known.index(name) for name in names]
-        return replace(
-            recipe,
-            ranges=tuple(recipe.ranges[place] for place in places),
-            noise=tuple(recipe.noise[place] for place in places),
-            curves=tuple(recipe.curves[place] for place in places),
-            channel_names=tuple(names) if any(names) else (),
-        )
+        return recipe.for_channel(names)
     if known and len(names) == 1 and (names[0] or len(known) > 1):
         own = f"its channel is {names[0]!r}" if names[0] else "nothing names its channel"
         raise ValueError(

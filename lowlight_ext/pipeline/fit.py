@@ -66,6 +66,12 @@ def method_for(recipe: Recipe, device: torch.device) -> Method[Any, Any, Any]:
 
 
 def check_fit(recipe: Recipe, image: Source, layout: Layout) -> None:
+    if layout.channels == 1 and len(names := recipe.channel_names) > 1:
+        raise ValueError(
+            f"recipe has ranges for {', '.join(map(repr, names))}, but an image of shape "
+            f"{layout.shape} has one channel: say which, as in "
+            f"recipe=recipe.for_channel({names[0]!r}), or pass the right channel_axis"
+        )
     if layout.channels != len(recipe.ranges) or layout.colour != recipe.colour:
         raise ValueError(
             f"recipe is for {len(recipe.ranges)} channel(s), but an image of shape {layout.shape} "

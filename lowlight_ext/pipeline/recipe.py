@@ -1,14 +1,16 @@
 """The outcome of an analysis, which fixes how images are enhanced. docs/formats.md has its file."""
 
+import contextlib
 import json
 import math
 import numbers
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from lowlight_ext import catalogue
 from lowlight_ext.atomic import write_bytes
 from lowlight_ext.methods import METHODS
 from lowlight_ext.options import Options
@@ -36,6 +38,21 @@ class Recipe(Decisions):
         """The model's name, or the path of its weights."""
         return self.options.model
 
+    def for_channel(self, name: str | Sequence[str]) -> "Recipe":
+        """Return the part for one of `channel_names`, or for several in the order given."""
+        names = [name] if isinstance(name, str) else list(name)
+        if not names or not set(names) <= set(self.channel_names):
+            known = ", ".join(map(repr, self.channel_names)) or "no named channel"
+            raise ValueError(f"the recipe has ranges for {known}, and not for {name!r}")
+        places = [self.channel_names.index(each) for each in names]
+        return replace(
+            self,
+            ranges=tuple(self.ranges[place] for place in places),
+            noise=tuple(self.noise[place] for place in places),
+            curves=tuple(self.curves[place] for place in places),
+            channel_names=tuple(names) if any(names) else (),
+        )
+
     def record(self, clipped: float | None = None) -> dict[str, Any]:
         """Return a record of the processing to keep with a result. It names no folder.
 
@@ -51,7 +68,16 @@ class Recipe(Decisions):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the recipe as JSON. The file appears whole or not at all."""
-        write_bytes(Path(path), f"{json.dumps(self._as_json(), indent=2)}\n".encode())
+        write_bytes(Path(path), self.encoded(Path(path).parent))
+
+    def encoded(self, folder: Path, **notes: Any) -> bytes:
+        """Return the content of a file in `folder`, from where it names a weights file."""
+        content = self._as_json()
+        if Path(self.model).is_absolute():
+            with contextlib.suppress(ValueError):  # Nothing leads to another drive on Windows.
+                way = Path(os.path.relpath(self.model, folder.resolve())).as_posix()
+                content["options"]["model"] = f"./{way}" if catalogue.by_name(way) else way
+        return f"{json.dumps(content | notes, indent=2)}\n".encode()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -59,9 +85,13 @@ class Recipe(Decisions):
         with Path(path).open("rb") as file:
             content = file.read(_LARGEST_FILE)
         try:
-            return cls.from_record(json.loads(content))
+            recipe = cls.from_record(json.loads(content))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"recipe: {path} is not a usable recipe file: {error}") from error
+        weights = Path(path).parent / recipe.model
+        if catalogue.by_name(recipe.model) or not os.path.isfile(weights):  # noqa: PTH113
+            return recipe
+        return replace(recipe, options=replace(recipe.options, model=str(weights.resolve())))
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Recipe":

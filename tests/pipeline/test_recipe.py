@@ -126,3 +126,15 @@ def test_a_recipe_that_an_editor_has_saved_again(tmp_path, encoding):
     recipe = analyze(micrograph())
     (tmp_path / "r.json").write_text(json.dumps(recipe.record()), encoding)
     assert Recipe.load(tmp_path / "r.json") == recipe
+
+
+@pytest.mark.parametrize("name", ["mine.safetensors", "selfennet", "../mine.safetensors"])
+def test_a_recipe_and_its_weights_move_together(tmp_path, name):
+    (folder := tmp_path / "before/recipes").mkdir(parents=True)
+    recipe = analyze(dark_photo(), model=Path(shutil.copy(TUNED, folder / name)))
+    expected = enhance(dark_photo(), recipe=recipe)
+    recipe.save(folder / "r.json")
+    assert tmp_path.name not in (folder / "r.json").read_text()
+    folder.parent.rename(tmp_path / "after")
+    moved = Recipe.load(tmp_path / "after/recipes/r.json")
+    assert np.array_equal(enhance(dark_photo(), recipe=moved), expected)

@@ -89,6 +89,17 @@ def test_a_plate_gets_a_range_for_each_channel(tmp_path):
         enhance_file(tmp_path / "A01_w3.tif", tmp_path / "b.tif", recipe=recipe)
 
 
+def test_an_array_takes_the_range_of_the_channel_that_is_named(tmp_path):
+    images = write_plate(tmp_path / "in")
+    recipe = analyze_files(tmp_path / "in")
+    with pytest.raises(ValueError, match=r"'w1', 'w2'.*recipe\.for_channel\('w1'\)"):
+        enhance(images[1], recipe=recipe)
+    with pytest.raises(ValueError, match="for 'w1', 'w2', and not for 'w3'"):
+        recipe.for_channel("w3")
+    expected = enhance(images[1], recipe=analyze(images[1::2]))
+    assert np.array_equal(enhance(images[1], recipe=recipe.for_channel("w2")), expected)
+
+
 @pytest.mark.parametrize("given", [False, True])
 def test_a_recipe_follows_channels_that_change_places(tmp_path, given):
     stack = np.stack([micrograph(SHAPE, 6000), micrograph(SHAPE)])
