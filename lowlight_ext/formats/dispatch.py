@@ -1,6 +1,8 @@
 """Reads and writes a path in whichever format it has."""
 
 import contextlib
+import errno
+import os
 import threading
 import weakref
 from collections.abc import Iterator
@@ -12,10 +14,11 @@ from numpy.typing import NDArray
 
 from lowlight_ext.atomic import replacing
 from lowlight_ext.formats.document import Document, Output, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.photos.planes import as_picture, is_picture
 from lowlight_ext.formats.registry import format_for, format_of
 from lowlight_ext.formats.views import OnDemand, whole
-from lowlight_ext.image.axes import Index, Source, check_image
+from lowlight_ext.image.axes import Index, Source
 
 
 class UnreadableError(ValueError):
@@ -81,15 +84,18 @@ def read_picture(path: Path) -> NDArray[Any]:
 def _images_only(document: Document) -> Document:
     """A line scan among a project's images is left out. One on its own is refused later."""
     if not document.series:
-        raise ValueError("; ".join(["it holds no image", *document.left_out]))
+        raise ContentError("; ".join(["it holds no image", *document.left_out]))
     images = [each for each in document.series if not each.lacks_planes] or document.series
     if len(images) < len(document.series):
         scans = [_described(each) for each in document.series if each.lacks_planes]
         document = replace(document, series=images, left_out=(*document.left_out, *scans))
     for each in images:
         if len(each.axes) < 2:
-            raise ValueError(_described(each))
-        check_image(each.pixels)
+            raise ContentError(_described(each))
+        if each.pixels.dtype.kind not in "uif":
+            raise ContentError(f"its pixels are {each.pixels.dtype}, and not integers or floats")
+        if min(each.pixels.shape) < 1:
+            raise ContentError(f"it is empty, with shape {each.pixels.shape}")
     return document
 
 
@@ -102,9 +108,19 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The decoders raise all kinds.
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        cause = "out of memory" if isinstance(error, MemoryError) else cause
-        raise UnreadableError(f"cannot read {path}: {cause or type(error).__name__}") from error
+        raise UnreadableError(f"cannot read {path}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """A library's message speaks of its own insides, so it stays in the traceback."""
+    if isinstance(error, ContentError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    # An invalid argument is a seek to an offset that makes no sense.
+    if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
+        return os.strerror(error.errno)
+    return "it is cut short or damaged, or uses a part of its format that cannot be read"
 
 
 def _guarded(series: Series, path: Path, lock: threading.Lock) -> Source:

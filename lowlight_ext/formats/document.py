@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.quiet import warn
 from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
 
@@ -67,11 +68,13 @@ class Series:
     def __post_init__(self) -> None:
         shape = self.pixels.shape
         if len(self.axes) != len(shape):
-            raise ValueError(f"its axes '{self.axes}' do not fit its shape {shape}")
+            raise ContentError(f"its axes '{self.axes}' do not fit its shape {shape}")
         if math.prod(shape) > MOST_VALUES:
-            raise ValueError(f"its shape {shape} is past the limit of {MOST_VALUES:,} values")
+            raise ContentError(f"its shape {shape} is past the limit of {MOST_VALUES:,} values")
         if self.chunks and math.prod(self.chunks) * self.pixels.dtype.itemsize > LARGEST_CHUNK:
-            raise ValueError(f"its chunks of shape {self.chunks} are past the limit of 1 GiB each")
+            raise ContentError(
+                f"its chunks of shape {self.chunks} are past the limit of 1 GiB each"
+            )
 
     @property
     def lacks_planes(self) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.formats.document import PRIMARIES, Colour, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import Index
 from lowlight_ext.image.ranges import cast, dtype_white
@@ -42,7 +43,7 @@ def interpret(stored: Series, encoding: Encoding) -> Series:
     space = encoding.space
     extras = stored.size("S") - _SAMPLES.get(space, 1)
     if extras < 0:
-        raise ValueError(f"it has too few samples for {space.upper()}: {stored.size('S')}")
+        raise ContentError(f"it has too few samples for {space.upper()}: {stored.size('S')}")
     alpha = extras == 1 and encoding.extra != "channel"
     series = replace(stored, colour=space in _SAMPLES, alpha=alpha, bits=encoding.bits)
     if space == "palette":
@@ -162,7 +163,7 @@ def _from_inks(series: Series) -> Series:
 def _through_palette(series: Series, encoding: Encoding) -> Series:
     table = encoding.palette
     if table is None or not len(table):
-        raise ValueError("it lacks its palette")
+        raise ContentError("it lacks its palette")
     if table.shape[1] == 4 and (table[:, 3] == 255).all():
         table = table[:, :3]
     colours, opacities = table[:, :3], table[:, 3:]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from lowlight_ext.formats.document import Document, Output
+from lowlight_ext.formats.errors import ContentError
 
 _HEAD_BYTES = 4096
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -47,7 +48,7 @@ class Format:
         try:
             return importlib.import_module(f"{__package__}.{self.reader_module}")
         except ModuleNotFoundError as error:
-            raise ValueError(
+            raise ContentError(
                 f"{self.name} needs the package {error.name}: install lowlight-ext with its extra "
                 '`formats`, as in pip install ".[formats]"'
             ) from error
@@ -145,12 +146,12 @@ def format_of(path: Path) -> Format:
         with path.open("rb") as file:
             head = file.read(_HEAD_BYTES)
     if _is_raw(path, head):
-        raise ValueError(RAW_REFUSAL)
+        raise ContentError(RAW_REFUSAL)
     for each in FORMATS:
         if each.claims(path, head):
             return each
     names = ", ".join(each.name for each in FORMATS)
-    raise ValueError(f"it is in none of the formats that can be read: {names}")
+    raise ContentError(f"it is in none of the formats that can be read: {names}")
 
 
 def format_for(target: Path) -> Format:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lowlight_ext.formats.document import MOST_SERIES, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.views import picked
 
 _KNOWN = "TZCYXSQ"
@@ -25,7 +26,7 @@ def split(whole: Series) -> list[Series]:
     ]
     counts = [shape[axis] for axis in gone]
     if math.prod(counts) > MOST_SERIES:
-        raise ValueError(f"it has more series than the limit of {MOST_SERIES:,}")
+        raise ContentError(f"it has more series than the limit of {MOST_SERIES:,}")
     kept = [axis for axis in range(len(shape)) if axis not in gone]
     series = []
     for position in np.ndindex(*counts):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, grid_of, relative_to, shape_of
 
 _BLOCK_SIDE = 4096
@@ -48,8 +49,10 @@ def mapped(path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
     )
 
 
-def too_small(shape: Sequence[int]) -> ValueError:
-    return ValueError(f"it is cut short, or too small for the shape {tuple(shape)} that it claims")
+def too_small(shape: Sequence[int]) -> ContentError:
+    return ContentError(
+        f"it is cut short, or too small for the shape {tuple(shape)} that it claims"
+    )
 
 
 def stacked(

@@ -9,15 +9,12 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import Index
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
 _NO_CHUNK = 2**64 - 1  # In the index of a shard.
-
-
-class _CutError(ValueError):
-    pass
 
 
 class _CheckedStore(LocalStore):
@@ -38,7 +35,7 @@ class _CheckedStore(LocalStore):
         elif self.is_blosc:
             needed = max(int.from_bytes(content[12:16].to_bytes(), "little"), 16)
         if path.stat().st_size < needed:
-            raise _CutError(f"its chunk {path} is cut short")
+            raise ContentError(f"its chunk {path} is cut short")
         return content
 
 
@@ -57,11 +54,11 @@ def checked_pixels(folder: Path, array: zarr.Array[Any]) -> OnDemand:
     def read(index: Index) -> Any:
         try:
             return checked[index]
-        except (_CutError, MemoryError):
+        except (ContentError, MemoryError):
             raise
         except Exception as error:  # The codecs raise all kinds, and do not say where.
             place = _first_damaged(checked, index)
-            raise ValueError(f"its chunk {place} in {folder} is damaged: {error}") from error
+            raise ContentError(f"its chunk {place} in {folder} is damaged") from error
 
     return OnDemand(array.shape, array.dtype, read)
 

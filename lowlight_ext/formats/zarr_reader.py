@@ -13,6 +13,7 @@ from zarr.storage import LocalStore
 
 from lowlight_ext.formats import units
 from lowlight_ext.formats.document import PRIMARIES, RECORD_KEY, Colour, Document, Series, Step
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.zarr_chunks import checked_pixels
 
 SAMPLE_LABELS = {
@@ -58,7 +59,7 @@ def read(path: Path, resources: ExitStack) -> Document:
         for index in range(len(ome(group)["multiscales"]))
     ]
     if not found:
-        raise ValueError("it holds no OME-Zarr image")
+        raise ContentError("it holds no OME-Zarr image")
     return Document(
         "ome-zarr", [series for series, _ in found], Native(path, [p for _, p in found])
     )
@@ -98,7 +99,7 @@ def _image(store: Path, group: zarr.Group, index: int) -> tuple[Series, Place]:
     finest = multiscale["datasets"][0]
     array = group[finest["path"]]
     if not isinstance(array, zarr.Array):
-        raise ValueError(f"its dataset {finest['path']} is not an array")
+        raise ContentError(f"its dataset {finest['path']} is not an array")
     axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
     letters = "".join(map(_letter, axes))
     scale, shift = np.ones(array.ndim), np.zeros(array.ndim)

@@ -13,6 +13,7 @@ from pylibCZIrw import czi
 
 from lowlight_ext.formats import pyramid, units
 from lowlight_ext.formats.document import Colour, Document, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.instruments import czi_structure
 from lowlight_ext.formats.scenes import split
 from lowlight_ext.formats.views import stacked, too_small
@@ -49,7 +50,7 @@ def read(path: Path, resources: ExitStack) -> Document:
     series = []
     for (scene, pixel_type), tiles in sorted(scenes.items()):
         if pixel_type not in _DTYPES:
-            raise ValueError(f"its pixels of type {pixel_type} cannot be read")
+            raise ContentError(f"its pixels of type {pixel_type} cannot be read")
         whole, channels = _scene(file, None if scene < 0 else scene, pixel_type, tiles)
         series += split(_described(whole, metadata, scene, channels))
     return Document("instrument", series)

@@ -4,6 +4,8 @@ import struct
 from pathlib import Path
 from typing import Any
 
+from lowlight_ext.formats.errors import ContentError
+
 _SEGMENT = struct.Struct("<16sqq")  # Its kind, the room that it has, and how much of that is used.
 _ENTRY = struct.Struct("<2s4xq14xi")  # Its schema, where its tile lies, and how many axes it has.
 _TILE = struct.Struct("<iiq")  # The sizes of a tile's metadata, attachment and pixels.
@@ -48,4 +50,4 @@ def check(path: Path) -> None:
 
 def _require(condition: bool, at: int) -> None:
     if not condition:
-        raise ValueError(f"it is cut short or damaged, at byte {at:,}")
+        raise ContentError(f"it is cut short or damaged, at byte {at:,}")

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 from astropy.io import fits
 
 from lowlight_ext.formats.document import Document, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.quiet import quietly
 from lowlight_ext.formats.scenes import split
 from lowlight_ext.formats.views import OnDemand
@@ -37,7 +38,7 @@ def _check_end(handle: BinaryIO, parts: Any) -> None:
     handle.seek(start + span)
     rest = handle.read(len(_EXTENSION))
     if not is_whole or (rest and _EXTENSION.startswith(rest)):
-        raise ValueError(f"it is cut short or damaged, after {len(parts) - (not is_whole)} parts")
+        raise ContentError(f"it is cut short or damaged, after {len(parts) - (not is_whole)} parts")
 
 
 def _series(part: Any) -> Series:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lowlight_ext.formats import pyramid, units
 from lowlight_ext.formats.document import Colour, Document, Series, Step
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.scenes import split
 from lowlight_ext.formats.views import stacked, too_small
 from lowlight_ext.image.axes import Index
@@ -19,7 +20,7 @@ from lowlight_ext.image.axes import Index
 def read(path: Path, resources: ExitStack) -> Document:
     file = resources.enter_context(h5py.File(path, "r", locking=False))
     if "DataSet" not in file:
-        raise ValueError("it is HDF5, but holds no Imaris image")
+        raise ContentError("it is HDF5, but holds no Imaris image")
     # Further images of one file have a number after the name of their groups.
     numbers = [
         name.removeprefix("DataSet") for name in file if name.rstrip("0123456789") == "DataSet"

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
+from lowlight_ext.formats.errors import ContentError
+
 Chunk = tuple[bytes, bytes]
 
 COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV")
@@ -29,7 +31,7 @@ def chunks(path: Path) -> list[Chunk]:
         while len(head := file.read(8)) == 8 and head[4:] != b"IEND":
             length, kind = struct.unpack(">I4s", head)
             if file.tell() + length > size:
-                raise ValueError("it is cut short")
+                raise ContentError("it is cut short")
             if kind != b"IDAT":
                 found.append((kind, file.read(length)))
             file.seek(4 + length * (kind == b"IDAT"), os.SEEK_CUR)

@@ -14,6 +14,7 @@ from PIL import ExifTags, Image
 
 from lowlight_ext.formats import exif, units
 from lowlight_ext.formats.document import RECORD_KEY, Document, Series, parse_record
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import Encoding, Space, interpret
 from lowlight_ext.formats.photos import png
 from lowlight_ext.formats.photos.planes import TRANSPOSING, upright
@@ -38,10 +39,13 @@ class Stored(NamedTuple):
 
 def read(path: Path, resources: ExitStack) -> Document:
     with quietly():
-        picture = resources.enter_context(Image.open(path, formats=_FORMATS))
+        try:
+            picture = resources.enter_context(Image.open(path, formats=_FORMATS))
+        except Image.DecompressionBombError as error:
+            raise ContentError(f"it is past the limit of {MOST_PIXELS:,} pixels") from error
         # A camera's JPEG may hold previews and depth maps after the photo.
         if getattr(picture, "is_animated", False) and picture.format != "MPO":
-            raise ValueError(f"it has several frames, and only a still {picture.format} is read")
+            raise ContentError(f"it has several frames, and only a still {picture.format} is read")
         info, native = dict(picture.info), {}
         if picture.format == "PNG":
             chunks = png.chunks(path)
@@ -67,7 +71,7 @@ def described(
 ) -> Series:
     """Make an upright series from metadata under Pillow's names. Its pixels are decoded once."""
     if size[0] * size[1] > MOST_PIXELS:
-        raise ValueError(f"its size {size} is past the limit of {MOST_PIXELS:,} pixels")
+        raise ContentError(f"its size {size} is past the limit of {MOST_PIXELS:,} pixels")
     transposed = orientation in TRANSPOSING
     plane = size if transposed else size[::-1]
     shape = (*plane, stored.samples) if stored.samples > 1 else plane
@@ -76,7 +80,7 @@ def described(
     def decoded() -> NDArray[Any]:
         pixels = upright(stored.decode(), orientation)
         if pixels.shape != shape or pixels.dtype != stored.dtype:
-            raise ValueError(f"its pixels of shape {pixels.shape} contradict its header")
+            raise ContentError(f"its pixels of shape {pixels.shape} contradict its header")
         return pixels
 
     dpi = info.get("dpi", ())[:: -1 if transposed else 1]

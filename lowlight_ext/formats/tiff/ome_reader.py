@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 
 from lowlight_ext.formats import units
 from lowlight_ext.formats.document import RECORD_KEY, Colour, Document, Series, Step
+from lowlight_ext.formats.errors import ContentError
 
 STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 
@@ -16,7 +17,7 @@ def describe(xml: str, series: list[Series]) -> Document:
     root = ET.fromstring(xml)
     images = [image for image in root.iterfind("{*}Image") if image.findall(".//{*}TiffData")]
     if len(images) != len(series):
-        raise ValueError(f"it describes {len(images)} images, but holds {len(series)}")
+        raise ContentError(f"it describes {len(images)} images, but holds {len(series)}")
     notes = {
         note.get("ID"): note.findtext("{*}Value", "")
         for note in root.iterfind(f".//{{*}}CommentAnnotation[@Namespace='{RECORD_KEY}']")
@@ -42,7 +43,7 @@ def metadata_file(xml: str, member: Path) -> Path | None:
     try:
         reference = ET.fromstring(xml).find("{*}BinaryOnly")
     except ET.ParseError as error:
-        raise ValueError(f"its OME-XML is damaged: {error}") from error
+        raise ContentError("its OME-XML is damaged") from error
     if reference is None:
         return None
     return member.parent / PureWindowsPath(reference.get("MetadataFile", "")).name

@@ -12,6 +12,7 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.photos.planes import mirrored
 from lowlight_ext.formats.views import OnDemand, mapped, stacked
 from lowlight_ext.image.axes import Index, Source
@@ -71,7 +72,7 @@ def _from_ycbcr(page: Any) -> NDArray[Any]:
     """tifffile makes RGB of it only within JPEG, so libtiff decodes these pages."""
     key, content = page.keyframe, Path(page.parent.filehandle.path).read_bytes()
     if key.bitspersample != 8:
-        raise ValueError("YCbCr is read only with samples of 8 bits")
+        raise ContentError("YCbCr is read only with samples of 8 bits")
     pixels = imagecodecs.tiff_decode(content, page.index, asrgb=True)[..., :3]
     # libtiff mirrors but never transposes. This undoes it, as the result keeps the tag.
     pixels = mirrored(pixels, key.tags.valueof("Orientation"))
@@ -82,7 +83,7 @@ def _from_three_bytes(page: Any) -> NDArray[Any]:
     """tifffile scrambles these, and not in the same way with each release of imagecodecs."""
     key, file = page.keyframe, page.parent
     if key.is_tiled or key.predictor != 1:
-        raise ValueError("samples of 24 bits are read only from strips without a predictor")
+        raise ContentError("samples of 24 bits are read only from strips without a predictor")
     strips = file.filehandle.read_segments(page.dataoffsets, page.databytecounts, sort=False)
     content = b"".join(tifffile.TIFF.DECOMPRESSORS[key.compression](strip) for strip, _ in strips)
     digits = np.frombuffer(content, np.uint8, 3 * key.size).reshape(*key.shape, 3)

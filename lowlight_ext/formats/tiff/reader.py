@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tifffile
 
 from lowlight_ext.formats.document import RECORD_KEY, Document, Series
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import interpret
 from lowlight_ext.formats.tiff import imagej, makers, ome_reader, structure, tags
 from lowlight_ext.formats.tiff.pixels import Decoder
@@ -29,7 +30,7 @@ def read(path: Path, resources: ExitStack) -> Document:
     tags.refuse_raw(path, [each.keyframe for each in file.series])
     kind, decoder = found[0].kind, Decoder()
     if file.is_imagej and kind in ("generic", "uniform"):
-        raise ValueError("it is cut short, or lacks planes that its ImageJ description lists")
+        raise ContentError("it is cut short, or lacks planes that its ImageJ description lists")
     for level in (level for each in found for level in each.levels):
         structure.check_series(level, gaps_allowed=kind in makers.MICRO_MANAGER)
     is_data = file.is_imagej or file.is_ome or kind in makers.KINDS
@@ -81,7 +82,7 @@ def _specimens(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
                 found += each.levels[1:]
             del each.levels[1:]
     if not found:
-        raise ValueError("it holds no image")
+        raise ContentError("it holds no image")
     return [each for each in found if not _is_accessory(each)] or found
 
 

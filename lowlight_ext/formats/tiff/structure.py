@@ -9,6 +9,7 @@ from typing import Any
 
 import tifffile
 
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.views import too_small
 
 # Without one of these, the pixels would be read as something else.
@@ -33,29 +34,29 @@ def check_pages(file: tifffile.TiffFile) -> None:
 
     def number(at: int, form: str) -> int:
         if at + struct.calcsize(form) > handle.size:
-            raise ValueError(f"it is cut short or damaged, at page {len(seen)}")
+            raise ContentError(f"it is cut short or damaged, at page {len(seen)}")
         handle.seek(at)
         return struct.unpack(form, handle.read(struct.calcsize(form)))[0]
 
     seen: set[int] = set()
     if not file.pages:
-        raise ValueError("it is cut short, or holds no image")
+        raise ContentError("it is cut short, or holds no image")
     first = file.pages.first
     entries = first.offset + layout.tagnosize
     for index in range(number(first.offset, layout.tagnoformat)):
         code = number(entries + index * layout.tagsize, f"{layout.byteorder}H")
         if code in _VITAL_TAGS and code not in first.tags:
-            raise ValueError(f"it is cut short or damaged, in its tag {_VITAL_TAGS[code]}")
+            raise ContentError(f"it is cut short or damaged, in its tag {_VITAL_TAGS[code]}")
     # Old ScanImage files outgrow their offsets, so tifffile finds their pages by arithmetic.
     offset = 0 if file.is_scanimage and not file.is_bigtiff else first.offset
     while offset:
         if offset in seen:
-            raise ValueError("it is damaged, as its pages form a loop")
+            raise ContentError("it is damaged, as its pages form a loop")
         seen.add(offset)
         end = offset + layout.tagnosize + number(offset, layout.tagnoformat) * layout.tagsize
         offset = number(end, layout.offsetformat)
     if len(file.pages) < len(seen):
-        raise ValueError(f"it is damaged, at page {len(file.pages) + 1}")
+        raise ContentError(f"it is damaged, at page {len(file.pages) + 1}")
 
 
 def check_series(stored: tifffile.TiffPageSeries, *, gaps_allowed: bool) -> None:
@@ -68,7 +69,7 @@ def check_series(stored: tifffile.TiffPageSeries, *, gaps_allowed: bool) -> None
     pages = [page for page in stored if page is not None]
     missing = stored.size // max(key.size, 1) - len(pages)
     if missing > 0 and not gaps_allowed:
-        raise ValueError(
+        raise ContentError(
             f"it is incomplete: {missing} of its {missing + len(pages)} planes are missing, or lie "
             "in other files that are not beside it"
         )

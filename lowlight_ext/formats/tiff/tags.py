@@ -9,6 +9,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from lowlight_ext.formats import exif
 from lowlight_ext.formats.document import Step
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import Encoding, Extra, Space
 from lowlight_ext.formats.registry import RAW_REFUSAL, RAW_SUFFIXES
 
@@ -41,14 +42,14 @@ def refuse_raw(path: Path, pages: list[tifffile.TiffPage]) -> None:
     undeveloped = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
     from_camera = path.suffix.lower() in RAW_SUFFIXES and "Make" in pages[0].tags
     if from_camera or any(p.photometric in undeveloped or "DNGVersion" in p.tags for p in pages):
-        raise ValueError(RAW_REFUSAL)
+        raise ContentError(RAW_REFUSAL)
 
 
 def encoding(page: tifffile.TiffPage, *, has_samples: bool, is_data: bool) -> Encoding:
     """In formats for science (`is_data`), a palette or min-is-white is only a way to display."""
     if page.photometric not in _SPACES:
         name = getattr(page.photometric, "name", page.photometric)
-        raise ValueError(f"its photometric interpretation {name} cannot be read")
+        raise ContentError(f"its photometric interpretation {name} cannot be read")
     space = _SPACES[page.photometric]
     if "PhotometricInterpretation" not in page.tags:
         space = "rgb" if page.samplesperpixel >= 3 else "grey"
