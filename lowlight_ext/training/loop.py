@@ -18,7 +18,7 @@ from lowlight_ext.training.stage import Stage
 _REPORTS_PER_STAGE = 200
 _VALIDATIONS_PER_STAGE = 10
 _VALIDATION_BATCHES = 32
-# Gradients are cut to this many times their recent size.
+# Gradients are cut to this many times their recent size, as losses differ in scale.
 _CLIP = 3
 
 
@@ -70,25 +70,23 @@ class Loop:
         self, stage: Stage, held_out: Stage | None, budget: Budget, state: State
     ) -> Iterator[float]:
         parameters = list(stage.module.parameters())
-        optimiser = Optimiser(parameters, orthogonal=stage.orthogonal)
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state.optimiser})
+        optimiser = Optimiser(parameters, state.optimiser, orthogonal=stage.orthogonal)
         recent: dict[str, list[float]] = defaultdict(list)
         done = budget.done(state)
         while done < 1:
             started = time.monotonic()
             losses = self._losses(stage, state.step, [self.seed, state.stage, state.step])
-            optimiser.zero_grad()
+            stage.module.zero_grad()
             torch.stack(list(losses.values())).sum().backward()
-            size = torch.nn.utils.clip_grad_norm_(parameters, _largest_gradient(optimiser))
+            largest = _CLIP * optimiser.recent_gradient_norm() or math.inf
+            size = torch.nn.utils.clip_grad_norm_(parameters, largest)
             for name, loss in losses.items():
                 recent[name].append(loss.item())
             if not math.isfinite(size.item() + sum(values[-1] for values in recent.values())):
                 raise FloatingPointError(
                     f"the loss is not finite at step {state.step + 1} of the {stage.name} stage"
                 )
-            optimiser.param_groups[0]["lr"] = stage.rate(done)
-            optimiser.step()
-            state.optimiser = optimiser.state_dict()["state"]
+            optimiser.step(stage.rate(done))
             state.step += 1
             state.seconds += time.monotonic() - started
 
@@ -115,15 +113,3 @@ class Loop:
             state.best_validation, state.best_weights = loss, snapshot(held_out.module)
         state.seconds += time.monotonic() - started
         return loss
-
-
-def _largest_gradient(optimiser: torch.optim.Adam) -> float:
-    """Losses differ in scale by orders of magnitude, so the limit comes from Adam's own record."""
-    # In the parameters' order: a checkpoint has another, and the sum would round differently.
-    group, state = optimiser.param_groups[0], optimiser.state
-    moments = [state[parameter] for parameter in group["params"] if parameter in state]
-    if not moments:
-        return math.inf
-    squares = torch.stack([moment["exp_avg_sq"].sum() for moment in moments]).sum().item()
-    decay = group["betas"][1] ** moments[0]["step"].item()
-    return _CLIP * math.sqrt(squares / (1 - decay)) or math.inf
