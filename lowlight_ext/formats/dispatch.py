@@ -13,6 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from lowlight_ext.atomic import replacing
+from lowlight_ext.formats.colour import with_spaces
 from lowlight_ext.formats.document import Document, Output, Series
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.photos.planes import as_picture, is_picture
@@ -32,7 +33,7 @@ def opened(path: Path) -> Iterator[Document]:
         raise FileNotFoundError(f"{path} does not exist")
     with contextlib.ExitStack() as stack:
         with _reading(path):
-            document = _images_only(format_of(path).reader.read(path, stack))
+            document = with_spaces(_images_only(format_of(path).reader.read(path, stack)))
         # Most of the libraries seek in one handle, which threads cannot share.
         lock = threading.Lock()
         series = [replace(s, pixels=_guarded(s, path, lock)) for s in document.series]

@@ -12,6 +12,7 @@ import numpy as np
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.quiet import warn
 from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
+from lowlight_ext.image.colour_space import ColourSpace
 
 MOST_VALUES = 2**38
 MOST_SERIES = 100_000
@@ -57,6 +58,8 @@ class Series:
     coarser: tuple[tuple[int, int], ...] = ()
     """The height and width of each further level of a pyramid."""
     profile: bytes | None = None
+    space: ColourSpace | None = None
+    """What the profile means, if the samples are a photo's and are not sRGB."""
     exif: bytes | None = None
     xmp: bytes | None = None
     orientation: int = 1
@@ -101,7 +104,9 @@ class Series:
         layout = Layout(shape, letters.index("Y"), letters.index("X"), z=z, time=time)
         if channel_axis is None:
             return series, replace(layout, positions=() if named is None else (named,))
-        return series, replace(layout, channel=named, colour=series.colour, alpha=series.alpha)
+        layout = replace(layout, channel=named, colour=series.colour, alpha=series.alpha)
+        fits = series.space and series.space.channels == layout.channels
+        return series, replace(layout, space=series.space if fits else None)
 
     def _renamed(self, axes: str) -> "Series":
         shape = self.pixels.shape

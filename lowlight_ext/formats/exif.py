@@ -4,7 +4,6 @@ Makers' notes point into the block by absolute offsets, so a library that writes
 them. A block here starts with its TIFF header.
 """
 
-import re
 import struct
 from typing import IO, Literal, NamedTuple
 
@@ -18,6 +17,7 @@ DESCRIPTIVE = (Base.Make, Base.Model, Base.DateTime, Base.Artist, Base.Copyright
 _POINTERS = (IFD.Exif, IFD.GPSInfo)
 _ASCII, _SHORT = 2, 3
 _ENTRY_BYTES = 12
+_UNCALIBRATED = 0xFFFF
 _FARTHEST_NOTE = 2**15  # Cameras put it near the start, and a JPEG has room for 64 kB in all.
 
 
@@ -94,10 +94,16 @@ def settled(content: bytes | None, *, transposed: bool) -> bytes | None:
     return bytes(block.content)
 
 
-def settled_xmp(packet: bytes | str | None) -> bytes | None:
-    """XMP may repeat the orientation, by which a viewer would turn the picture once more."""
-    packet = packet.encode() if isinstance(packet, str) else packet or b""
-    return re.sub(rb"(tiff:Orientation(?:=[\"']|>))\d", rb"\g<1>1", packet) or None
+def says_adobe_rgb(content: bytes | None) -> bool:
+    """DCF marks it by the index R03 and an uncalibrated colour space."""
+    block = _Block(content or b"")
+    try:
+        details = block.entries(block.entries(block.first)[IFD.Exif].value)
+        index = block.entries(details[IFD.Interop].value)[Base.InteropIndex]
+        (space,) = block.get("H", details[Base.ColorSpace].at + 8)
+    except (struct.error, KeyError):
+        return False
+    return space == _UNCALIBRATED and block.content.startswith(b"R03", index.at + 8)
 
 
 def with_text(content: bytes | None, tag: int, text: str) -> bytes:

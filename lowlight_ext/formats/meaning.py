@@ -36,6 +36,8 @@ class Encoding:
     palette: NDArray[np.uint8] | None = None
     """N×3, or N×4 with alpha."""
     no_data: float | None = None
+    counts: bool = True
+    """Whether grey of more than 8 bits may be a camera's counts."""
 
 
 def interpret(stored: Series, encoding: Encoding) -> Series:
@@ -48,7 +50,7 @@ def interpret(stored: Series, encoding: Encoding) -> Series:
     series = replace(stored, colour=space in _SAMPLES, alpha=alpha, bits=encoding.bits)
     if space == "palette":
         return _through_palette(series, encoding)
-    series = _at_full_depth(series)
+    series = _at_full_depth(series, counts=encoding.counts)
     if space == "inverted":
         series = _inverted(series)
     if space == "lab":
@@ -95,13 +97,13 @@ def _converted(
     return replace(series, pixels=pixels, axes=axes, chunks=chunks)
 
 
-def _at_full_depth(series: Series) -> Series:
+def _at_full_depth(series: Series, *, counts: bool) -> Series:
     """Grey of more than 8 bits is left in the camera's counts. Elsewhere white is the dtype's."""
     dtype = series.pixels.dtype
     bits = 1 if dtype.kind == "b" else series.bits
     if dtype.kind not in "ub" or bits is None or bits >= dtype.itemsize * 8:
         return series
-    if bits > 8 and not series.colour and not series.alpha:
+    if counts and bits > 8 and not series.colour and not series.alpha:
         return series
     twin = np.dtype(np.uint8 if bits < 8 else np.uint16)
     factor = np.float32(dtype_white(twin) / (2**bits - 1))

@@ -96,7 +96,8 @@ _MRC_SUFFIXES = (".mrc", ".mrcs", ".st", ".ali", ".rec")
 _is_jp2 = _starts(rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51")
 _is_tiff = _starts(rb"II[*+]\0|MM\0[*+]")
 _is_raw = _starts(rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |\0MRM|FOVb")
-_is_heif = _starts(rb"....ftyp(hei[cxms]|mif1)")
+_is_avif = _starts(rb"....ftyp(.{4}){0,8}avi[fs]")
+_is_heif = _starts(rb"....ftyp(.{4}){0,8}(hei[cxms]|mif1)")
 
 FORMATS = (
     _picture("PNG", (".png",), _starts(rb"\x89PNG"), ".png", writable=True),
@@ -120,7 +121,7 @@ FORMATS = (
     Format("LIF", (".lif",), _starts(rb"\x70\0\0\0....\x2a....<\0"), "instruments.lif"),
     Format("FITS", (".fits", ".fit", ".fts"), _starts(rb"SIMPLE  ="), "instruments.fits"),
     Format("Imaris", (".ims",), _is_imaris, "instruments.imaris"),
-    _picture("AVIF", (".avif",), _starts(rb"....ftyp(.{4}){0,8}avi[fs]"), ".jpg"),
+    Format("AVIF", (".avif",), _is_avif, "photos.avif", None, (".jpg", *_LOSSLESS)),
     Format("HEIC", (".heic", ".heif", ".hif"), _is_heif, "photos.heif", None, (".jpg", *_LOSSLESS)),
     _picture("JPEG 2000", (".jp2", ".j2k", ".jpx"), _is_jp2, ".png"),
     _picture("GIF", (".gif",), _starts(rb"GIF8[79]a"), ".png"),

@@ -4,10 +4,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from lowlight_ext.image.colour_space import ColourSpace
 
 Index = tuple[slice, ...]
 Grid = list[list[slice]]
@@ -50,6 +53,8 @@ class Layout:
     """Axes that are known to count unrelated planes, such as fields of view or scenes."""
     stack: int | None = None
     """The axis along which planes help each other. The pipeline settles it."""
+    space: "ColourSpace | None" = None
+    """Of the channels, if a photo's file states another than sRGB."""
 
     @classmethod
     def of(

@@ -12,11 +12,11 @@ from lowlight_ext.engine import running
 from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, dtype_white, widened
-from lowlight_ext.methods import load_method
+from lowlight_ext.methods import Method, load_method
 from lowlight_ext.methods.messages import Experiment
 from lowlight_ext.networks.store import stored_name
 from lowlight_ext.options import Options
-from lowlight_ext.pipeline import sampling
+from lowlight_ext.pipeline import colours, sampling
 from lowlight_ext.pipeline.choice import choose_model, evidence_in, model_for
 from lowlight_ext.pipeline.layouts import Input, neighbours_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
@@ -65,6 +65,8 @@ class Sampler:
         pixels, given = image[0], _layout_of(image, self.options)
         method = load_method(self.model, self.device)
         layout = settled(given, method, None, rgba=self.rgba)
+        if _manages_colour(method, self.options):
+            pixels = colours.for_analysis(pixels, layout)
         cells = sampling.sample(pixels, layout, self.count, method.most_cells, method.most_pixels)
         extremes = _extremes(pixels, layout) if self.options.in_range == "image" else None
         return Sample(given, pixels.dtype, cells, extremes)
@@ -78,6 +80,11 @@ def model_for_all(images: Iterable[Input], options: Options) -> str:
             break
         evidence.append(evidence_in(image[0], layout))
     return model_for(evidence, colour=bool(evidence))
+
+
+def _manages_colour(method: Method[Any, Any, Any], options: Options) -> bool:
+    """Samples are counts to a method for separate channels, and to a user who gives their range."""
+    return method.colour and isinstance(options.in_range, str)
 
 
 def _layout_of(image: Input, options: Options) -> Layout:
@@ -184,6 +191,7 @@ class Analysis:
             compressed=float(np.mean([each.compressed for each in findings])),
             neighbours=self.neighbours[0],
             neighbours_along=self.neighbours[1],
+            colour_managed=_manages_colour(self.method, options),
         )
 
     def _asked_ranges(self) -> Sequence[Range] | None:

@@ -38,6 +38,8 @@ class Decisions:
         Empty, unless ranges go to channels by name.
     compressed
         The share that lies beyond white too, but on a shoulder of the curve, and is not clipped.
+    colour_managed
+        Whether a file that states another colour space is shown to the model as sRGB.
     """
 
     options: Options
@@ -54,3 +56,4 @@ class Decisions:
     neighbours_along: str = ""
     channel_names: tuple[str, ...] = ()
     compressed: float = 0.0
+    colour_managed: bool = False

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, shape_of
 from lowlight_ext.image.ranges import joined
 from lowlight_ext.image.storage import ReadAhead, chunks_of
-from lowlight_ext.pipeline import rendering
+from lowlight_ext.pipeline import colours, rendering
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
@@ -32,6 +32,8 @@ def run(
 
     Returns the recipe as it was applied, with the share that it clipped of these pixels.
     """
+    recipe = plan.recipe
+    plan, source, sink = colours.in_srgb(plan, source, sink)
     layout, planes = plan.layout, planes or plan.layout.whole
     grid = plan.grid_over(planes)
     total, beyond = math.prod(len(spans) for spans in grid), np.zeros(2)
@@ -48,7 +50,7 @@ def run(
         beyond += count
         report(done / total)
     clipped, compressed = (beyond / plan.samples(planes)).tolist()
-    return replace(plan.recipe, clipped=clipped, compressed=compressed)
+    return replace(recipe, clipped=clipped, compressed=compressed)
 
 
 def warn_of_clipping(

@@ -10,6 +10,7 @@ import torch
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Grid, Index, Layout, check_image, find_layout, shape_of
+from lowlight_ext.image.colour_space import ColourSpace
 from lowlight_ext.methods import Method
 from lowlight_ext.methods.messages import Needs
 from lowlight_ext.networks.base import widen
@@ -35,6 +36,10 @@ class Plan:
     dtype: np.dtype[Any]
     """Of the result."""
     device: torch.device
+    output_space: ColourSpace | None = None
+    """Of the result, if the method is shown the image as sRGB and not as it is stored."""
+    peak: float = 1.0
+    """The light that becomes white in the result."""
 
     @classmethod
     def of(
@@ -59,6 +64,7 @@ class Plan:
             tile_grid(layout, side, needs.alignment, all_channels=together),
             ranges.result_dtype(source.dtype, options.dtype, options.preserve_range),
             chosen,
+            layout.space if recipe.colour_managed else None,
         )
 
     @property

@@ -127,6 +127,7 @@ class Recipe(Decisions):
             _field(record, "neighbours_along", str),
             _each(record, "channel_names", str),
             float(_field(record, "compressed", numbers.Real)),
+            "colour_managed" in record and _field(record, "colour_managed", bool),
         )
         recipe._check_counts()
         return recipe

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from lowlight_ext.formats import dispatch, privacy
+from lowlight_ext.formats import colour, dispatch, privacy
 from lowlight_ext.formats.document import WORK_KEY, Document, Output, Record, Series, Work
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Sink
 from lowlight_ext.options import Options
-from lowlight_ext.pipeline import loop
+from lowlight_ext.pipeline import colours, loop
 from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
@@ -61,7 +61,10 @@ class Conversion:
             )
         ]
         written = [i.series if settings.metadata else privacy.bare_series(i.series) for i in images]
-        self.outputs = list(map(self._output, written, self.plans))
+        self.outputs = []
+        for number, series in enumerate(written):
+            series, self.plans[number] = self._in_its_space(series, self.plans[number])
+            self.outputs.append(self._output(series, self.plans[number]))
 
     def write(self, *, overwrite: bool) -> Done:
         dispatch.write(self._target, self.document, self.outputs, overwrite=overwrite)
@@ -76,6 +79,15 @@ class Conversion:
         """Note how the next series came out, and return its record."""
         self.done.recipes.append(recipe)
         return recipe.record() | {WORK_KEY: self._work}
+
+    def _in_its_space(self, series: Series, plan: Plan) -> tuple[Series, Plan]:
+        """Settle the colour space of a result, and the profile that says so."""
+        if plan.output_space is None:
+            self.done.notes.extend(colour.unconverted(series, self._target))
+            return series, plan
+        space, profile, notes = colour.written_in(series, plan.dtype, self._target)
+        self.done.notes.extend(notes)
+        return replace(series, profile=profile), colours.into(plan, space, series.pixels)
 
     def _output(self, series: Series, plan: Plan) -> Output:
         def fill(sink: Sink) -> Record:

@@ -10,6 +10,7 @@ import dask.array as da
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.formats.colour import as_shown
 from lowlight_ext.formats.dispatch import OpenFile
 from lowlight_ext.formats.document import RECORD_KEY, Colour, Series, Step
 from lowlight_ext.image.axes import Index, Source
@@ -54,7 +55,7 @@ def read_layers(path: Path) -> list[LayerData]:
     layers: list[LayerData] = []
     for number, series in enumerate(file.document.series, start=1):
         name = f"{stem} {series.name or number}" if len(file.document.series) > 1 else stem
-        layers += _channels(file, path, _with_planes(series), name)
+        layers += _channels(file, path, _with_planes(as_shown(series)), name)
     return layers
 
 

@@ -1,7 +1,5 @@
 """Reads the pictures that Pillow knows. Those deeper than its 8 bits are decoded by imagecodecs."""
 
-import functools
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,88 +10,44 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
-from lowlight_ext.formats import exif, units
-from lowlight_ext.formats.document import RECORD_KEY, Document, Series, parse_record
+from lowlight_ext.formats import colour, exif
+from lowlight_ext.formats.document import RECORD_KEY, Document, parse_record
 from lowlight_ext.formats.errors import ContentError
-from lowlight_ext.formats.meaning import Encoding, Space, interpret
-from lowlight_ext.formats.photos import png
-from lowlight_ext.formats.photos.planes import TRANSPOSING, upright
+from lowlight_ext.formats.meaning import Encoding
+from lowlight_ext.formats.photos import attachments, jpeg, jpeg_2000, png
+from lowlight_ext.formats.photos.picture import Stored, described, space_of, too_large
 from lowlight_ext.formats.quiet import quietly
-from lowlight_ext.formats.views import OnDemand
 
-MOST_PIXELS = 178_956_970  # Pillow's own limit.
 RECORD_TAG = ExifTags.Base.ImageHistory
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "AVIF", "JPEG2000")
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "JPEG2000")
 _PNG_SAMPLES = {0: 1, 2: 3, 4: 2, 6: 4}
-_METADATA_BYTES = 2**20  # Within which a container describes its coded pixels.
 
 
-class Stored(NamedTuple):
-    """A picture's pixels before they are decoded."""
-
-    samples: int
-    dtype: type[np.generic]
-    encoding: Encoding
-    decode: Callable[[], NDArray[Any]]
+class _Found(NamedTuple):
+    stored: Stored
+    info: dict[str, Any]
+    """What corrects Pillow's."""
+    native: dict[str, Any]
+    left_out: tuple[str, ...] = ()
 
 
 def read(path: Path, resources: ExitStack) -> Document:
     with quietly():
-        try:
-            picture = resources.enter_context(Image.open(path, formats=_FORMATS))
-        except Image.DecompressionBombError as error:
-            raise ContentError(f"it is past the limit of {MOST_PIXELS:,} pixels") from error
+        picture = resources.enter_context(_opened(path))
         # A camera's JPEG may hold previews and depth maps after the photo.
         if getattr(picture, "is_animated", False) and picture.format != "MPO":
             raise ContentError(f"it has several frames, and only a still {picture.format} is read")
-        info, native = dict(picture.info), {}
-        if picture.format == "PNG":
-            chunks = png.chunks(path)
-            stored = _png(path, picture, dict(chunks))
-            info["exif"] = dict(chunks).get(b"eXIf")
-            orientation = exif.parsed(info["exif"]).get(ExifTags.Base.Orientation)
-            native["PNG"] = [chunk for chunk in chunks if _is_kept(*chunk)]
-        else:
-            decoders = {"AVIF": _avif, "JPEG2000": _jpeg_2000}
-            stored = decoders.get(picture.format or "", _by_pillow)(path, picture)
-            orientation = picture.getexif().get(ExifTags.Base.Orientation)
-            native["JPEG"] = [s for name, s in getattr(picture, "applist", ()) if name == "APP13"]
-    series = described(picture.size, stored, info, orientation)
+        found = _READERS.get(picture.format or "", _plain)(path, picture)
+        info = picture.info | found.info
+        tags = exif.parsed(info["exif"]) if picture.format == "PNG" else picture.getexif()
+    series = described(found.stored, info, tags.get(ExifTags.Base.Orientation))
     texts = [info.get(RECORD_KEY), info.get("comment"), exif.parsed(series.exif).get(RECORD_TAG)]
     if picture.format == "BMP" and sidecar(path).exists():
         texts = [sidecar(path).read_bytes()]
     record = next(filter(None, map(parse_record, texts)), None)
-    return Document("picture", [replace(series, record=record)], native)
-
-
-def described(
-    size: tuple[int, int], stored: Stored, info: dict[Any, Any], orientation: object
-) -> Series:
-    """Make an upright series from metadata under Pillow's names. Its pixels are decoded once."""
-    if size[0] * size[1] > MOST_PIXELS:
-        raise ContentError(f"its size {size} is past the limit of {MOST_PIXELS:,} pixels")
-    transposed = orientation in TRANSPOSING
-    plane = size if transposed else size[::-1]
-    shape = (*plane, stored.samples) if stored.samples > 1 else plane
-
-    @functools.cache
-    def decoded() -> NDArray[Any]:
-        pixels = upright(stored.decode(), orientation)
-        if pixels.shape != shape or pixels.dtype != stored.dtype:
-            raise ContentError(f"its pixels of shape {pixels.shape} contradict its header")
-        return pixels
-
-    dpi = info.get("dpi", ())[:: -1 if transposed else 1]
-    inches = {axis: 1 / float(count) for axis, count in zip("XY", dpi, strict=False) if count > 0}
-    series = Series(
-        OnDemand(shape, np.dtype(stored.dtype), lambda index: decoded()[index]),
-        "YXS"[: len(shape)],
-        steps=units.steps("in", **inches),
-        profile=info.get("icc_profile") or None,
-        exif=exif.settled(info.get("exif"), transposed=transposed),
-        xmp=exif.settled_xmp(info.get("xmp") or info.get("XML:com.adobe.xmp")),
+    return Document(
+        "picture", [replace(series, record=record)], found.native, left_out=found.left_out
     )
-    return interpret(series, stored.encoding)
 
 
 def sidecar(path: Path) -> Path:
@@ -101,19 +55,28 @@ def sidecar(path: Path) -> Path:
     return path.with_name(f"{path.name}.lowlight.json")
 
 
-def _space(samples: int) -> Space:
-    return "rgb" if samples >= 3 else "grey"
+def _opened(path: Path) -> Image.Image:
+    try:
+        return Image.open(path, formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise too_large() from error
 
 
-def _by_pillow(_: Path, picture: Image.Image) -> Stored:
+def _plain(_: Path, picture: Image.Image) -> _Found:
+    return _Found(_by_pillow(picture), {}, {})
+
+
+def _by_pillow(picture: Image.Image) -> Stored:
     if picture.mode == "P":
         palette = Encoding("palette", palette=_palette(picture))
-        return Stored(1, np.uint8, palette, lambda: np.asarray(picture))
+        return Stored(picture.size, 1, np.uint8, palette, lambda: np.asarray(picture))
     if picture.mode == "CMYK":
-        return Stored(4, np.uint8, Encoding("cmyk"), lambda: np.asarray(picture))
+        return Stored(picture.size, 4, np.uint8, Encoding("cmyk"), lambda: np.asarray(picture))
     mode = ("L" if picture.mode in ("1", "L") else "RGB") + "A" * picture.has_transparency_data
-    encoding = Encoding(_space(len(mode)))
-    return Stored(len(mode), np.uint8, encoding, lambda: np.asarray(picture.convert(mode)))
+    encoding = Encoding(space_of(len(mode)))
+    return Stored(
+        picture.size, len(mode), np.uint8, encoding, lambda: np.asarray(picture.convert(mode))
+    )
 
 
 def _palette(picture: Image.Image) -> NDArray[np.uint8]:
@@ -121,14 +84,25 @@ def _palette(picture: Image.Image) -> NDArray[np.uint8]:
     return np.array(picture.getpalette("RGBA"), np.uint8).reshape(-1, 4)
 
 
-def _png(path: Path, picture: Image.Image, chunks: dict[bytes, bytes]) -> Stored:
-    if picture.mode == "P":
-        return _by_pillow(path, picture)
+def _png(path: Path, picture: Image.Image) -> _Found:
+    listed = png.chunks(path)
+    chunks = dict(listed)
     depth, kind = chunks[b"IHDR"][8:10]
-    samples = _PNG_SAMPLES[kind] + (b"tRNS" in chunks and kind in (0, 2))
-    dtype = np.uint16 if depth == 16 else np.uint8
-    encoding = Encoding(_space(samples))
-    return Stored(samples, dtype, encoding, lambda: imagecodecs.png_decode(path.read_bytes()))
+    if picture.mode == "P":
+        stored, samples = _by_pillow(picture), 3
+    else:
+        samples = _PNG_SAMPLES[kind] + (b"tRNS" in chunks and kind in (0, 2))
+        dtype, encoding = np.uint16 if depth == 16 else np.uint8, Encoding(space_of(samples))
+        stored = Stored(
+            picture.size,
+            samples,
+            dtype,
+            encoding,
+            lambda: imagecodecs.png_decode(path.read_bytes()),
+        )
+    profile = colour.of_png(chunks, picture.info.get("icc_profile"), samples)
+    native = {"PNG": [chunk for chunk in listed if _is_kept(*chunk)]}
+    return _Found(stored, {"exif": chunks.get(b"eXIf"), "icc_profile": profile}, native)
 
 
 def _is_kept(kind: bytes, content: bytes) -> bool:
@@ -136,22 +110,17 @@ def _is_kept(kind: bytes, content: bytes) -> bool:
     return kind in png.COLOUR_CHUNKS or (kind in png.TEXT_CHUNKS and not own)
 
 
-def _avif(path: Path, picture: Image.Image) -> Stored:
+def _jpeg(path: Path, picture: Image.Image) -> _Found:
     content = path.read_bytes()
-    flags = content[content.index(b"av1C", 0, _METADATA_BYTES) + 6]
-    if not flags & 0x40:
-        return _by_pillow(path, picture)
-    return _decoded(imagecodecs.avif_decode(content), bits=12 if flags & 0x20 else 10)
+    stored = _by_pillow(picture)._replace(decode=lambda: jpeg.decode(content, picture))
+    captions = [segment for name, segment in getattr(picture, "applist", ()) if name == "APP13"]
+    return _Found(stored, {}, {"JPEG": captions}, attachments.of_jpeg(content, picture))
 
 
-def _jpeg_2000(path: Path, picture: Image.Image) -> Stored:
-    if picture.mode in ("P", "CMYK"):
-        return _by_pillow(path, picture)
+def _jpeg_2000(path: Path, picture: Image.Image) -> _Found:
     content = path.read_bytes()
-    depth = content[content.index(b"\xff\x4f\xff\x51") + 42]  # Of the first component, less one.
-    return _decoded(imagecodecs.jpeg2k_decode(content, planar=False), bits=(depth & 0x7F) + 1)
+    stored = jpeg_2000.stored(content, picture.size)
+    return _Found(stored, {"icc_profile": jpeg_2000.profile(content)}, {})
 
 
-def _decoded(pixels: NDArray[Any], bits: int) -> Stored:
-    samples = pixels.shape[2] if pixels.ndim == 3 else 1
-    return Stored(samples, pixels.dtype.type, Encoding(_space(samples), bits=bits), lambda: pixels)
+_READERS = {"PNG": _png, "JPEG": _jpeg, "MPO": _jpeg, "JPEG2000": _jpeg_2000}

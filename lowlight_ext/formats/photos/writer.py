@@ -16,10 +16,12 @@ from lowlight_ext.formats import exif, units
 from lowlight_ext.formats.document import RECORD_KEY, Document, Output, Series
 from lowlight_ext.formats.meaning import ramp_to
 from lowlight_ext.formats.photos import png
+from lowlight_ext.formats.photos.picture import MOST_PIXELS
 from lowlight_ext.formats.photos.planes import TRANSPOSING, as_picture, is_picture
-from lowlight_ext.formats.photos.reader import MOST_PIXELS, RECORD_TAG, sidecar
+from lowlight_ext.formats.photos.reader import RECORD_TAG, sidecar
 from lowlight_ext.formats.registry import format_for
 from lowlight_ext.formats.views import whole
+from lowlight_ext.image import icc
 from lowlight_ext.image.ranges import dtype_white
 
 _LONGEST_SIDE = {"PNG": 1_000_000, "JPEG": 65_500, "WebP": 16_383, "BMP": MOST_PIXELS}
@@ -64,7 +66,11 @@ def write(path: Path, target: Path, document: Document, outputs: list[Output]) -
     dpi = [units.per_inch(series.steps.get(axis)) or 0 for axis in "XY"]
     kept = document.native.get(name, []) if document.kind == "picture" else []
     if name == "PNG":
-        path.write_bytes(png.encode(pixels, palette, kept + _chunks(series, dpi, record)))
+        if series.profile != document.series[0].profile:
+            kept = [chunk for chunk in kept if chunk[0] not in png.COLOUR_CHUNKS]
+        own = _chunks(series, dpi, record)
+        kept = [chunk for chunk in kept if chunk not in own]
+        path.write_bytes(png.encode(pixels, palette, kept + own))
         return
     options: dict[str, Any] = {"icc_profile": series.profile, "xmp": series.xmp or b""}
     options["exif"] = exif.PREFIX + exif.with_text(series.exif, RECORD_TAG, record)
@@ -120,6 +126,8 @@ def _chunks(series: Series, dpi: list[float], record: str) -> list[png.Chunk]:
     chunks = [(b"tEXt", f"{RECORD_KEY}\0{record}".encode())]
     if series.profile:
         chunks.append((b"iCCP", b"ICC profile\0\0" + zlib.compress(series.profile)))
+    if codes := icc.cicp(series.profile):
+        chunks.append((b"cICP", codes))
     if series.exif:
         chunks.append((b"eXIf", series.exif))
     if series.xmp:

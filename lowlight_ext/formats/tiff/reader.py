@@ -109,13 +109,14 @@ def _series(decoder: Decoder, stored: tifffile.TiffPageSeries, *, is_data: bool)
         axes = axes.replace("S", "C")
     pixels, chunks = decoder.pixels(stored)
     levels = [(level.keyframe.imagelength, level.keyframe.imagewidth) for level in stored.levels]
+    block = tags.exif_of(page)
     series = Series(
         pixels,
         axes,
         steps=tags.steps(page),
         coarser=tuple(sorted(levels[1:], reverse=True)),
-        profile=page.iccprofile,
-        exif=tags.exif_of(page),
+        profile=tags.profile_of(page, block),
+        exif=block,
         xmp=tags.xmp_of(page),
         orientation=int(page.tags.valueof(tags.ORIENTATION, 1)),
         chunks=chunks,

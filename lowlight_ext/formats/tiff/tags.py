@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from lowlight_ext.formats import exif
+from lowlight_ext.formats import colour, exif, xmp
 from lowlight_ext.formats.document import Step
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import Encoding, Extra, Space
@@ -19,8 +19,9 @@ Tag = tuple[int | str, int | str, int | None, Any, bool]
 NO_DATA, XMP, ORIENTATION, COLOUR_MAP = 42113, 700, 274, 320
 OF_OLD_VALUES = 42112  # GDAL's statistics and scales.
 _GEOGRAPHY = (33550, 33922, 34264, 34735, 34736, 34737, 50844, OF_OLD_VALUES)
-_DOCUMENT_NAME, _PAGE_NAME, _WHITE_POINT, _PRIMARIES, _IPTC = 269, 285, 318, 319, 33723
-_KEPT = (*_GEOGRAPHY, _DOCUMENT_NAME, _PAGE_NAME, _WHITE_POINT, _PRIMARIES, _IPTC)
+_DOCUMENT_NAME, _PAGE_NAME, _IPTC = 269, 285, 33723
+_CHROMATICITIES = (318, 319)  # Of white, and of the primaries.
+_KEPT = (*_GEOGRAPHY, _DOCUMENT_NAME, _PAGE_NAME, *_CHROMATICITIES, _IPTC)
 _RESOLUTION_UNITS = {2: "in", 3: "cm", 4: "mm", 5: "µm"}
 _SPACES: dict[int, Space] = {
     PHOTOMETRIC.MINISBLACK: "grey",
@@ -85,9 +86,19 @@ def exif_of(page: tifffile.TiffPage) -> bytes | None:
         return exif.from_tiff(handle, page.offset, file.byteorder, bigtiff=file.is_bigtiff)
 
 
+def profile_of(page: tifffile.TiffPage, block: bytes | None) -> bytes | None:
+    """Return the embedded one, or one for the colour space that Exif or the tags state."""
+    if page.iccprofile or page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
+        return page.iccprofile
+    ratios = np.concatenate([np.ravel(page.tags.valueof(tag, ())) for tag in _CHROMATICITIES])
+    is_stated = ratios.shape == (16,) and ratios.dtype.kind in "iu" and ratios.all()
+    corners = (ratios[::2] / ratios[1::2]).tolist() if is_stated else None
+    return colour.of_exif(block, "rgb") or colour.of_primaries(corners, 0, 3)
+
+
 def xmp_of(page: tifffile.TiffPage) -> bytes | None:
     packet = page.tags.valueof(XMP)
-    return exif.settled_xmp(packet) if isinstance(packet, str | bytes) else None
+    return xmp.settled(packet) if isinstance(packet, str | bytes) else None
 
 
 def kept(page: tifffile.TiffPage) -> list[Tag]:
