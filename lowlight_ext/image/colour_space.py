@@ -53,8 +53,8 @@ _COARSEST_STEP = 2 / 255 / 12.92  # From black in 8 bits: twice that of sRGB.
 
 def profile_for(primaries: int, transfer: int, channels: int) -> bytes | None:
     """Return the profile for codes of ITU-T H.273, or None for sRGB and what is unspecified."""
-    # Encoders write video's curve for plain sRGB too, and browsers show it so.
-    if primaries not in _PRIMARIES and transfer in (1, 6):
+    # Phones and encoders write the codes of SD and HD video for plain sRGB.
+    if primaries in (1, 2, 5, 6) and transfer in (1, 6):
         return None
     if primaries not in _PRIMARIES and transfer not in (*_CURVES, PQ, HLG):
         return None

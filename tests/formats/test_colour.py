@@ -320,6 +320,7 @@ def test_a_cameras_adobe_rgb_is_stated_once_its_exif_is_gone(tmp_path):
         [(b"gAMA", (45455).to_bytes(4))],
         [(b"gAMA", (100_000).to_bytes(4)), (b"sRGB", b"\0")],
         [(b"cICP", b"\1\x0d\0\1")],
+        [(b"cICP", b"\5\6\0\1")],
         [(b"cHRM", bytes(32)), (b"gAMA", bytes(4))],
     ],
 )

@@ -194,3 +194,11 @@ def test_a_jpeg_that_ends_early_is_told_from_one_that_ends_in_grey(tmp_path, opt
     file.write_bytes(claiming(file.read_bytes(), ".jpg", 64, 96))
     with pytest.raises(ValueError, match="does not hold the 64×96 pixels"):
         dispatch.read_picture(file)
+
+
+@pytest.mark.parametrize("suffix", [".avif", ".heic"])
+def test_a_container_that_claims_fewer_pixels_than_are_coded_is_refused(tmp_path, suffix):
+    write_picture(file := tmp_path / f"a{suffix}", dark_photo(64, 64))
+    file.write_bytes(claiming(file.read_bytes(), suffix, 32, 64))
+    with pytest.raises(ValueError, match="the 32×64 pixels that its header states"):
+        dispatch.read_picture(file)

@@ -10,6 +10,8 @@ _SEQUENCE_HEADER = 1
 class Sequence(NamedTuple):
     size: tuple[int, int]
     """The largest width and height of a frame."""
+    is_still: bool
+    """Whether it has one frame, which then has that size."""
     colour_codes: tuple[int, int] | None
 
 
@@ -59,4 +61,4 @@ def _parsed(fields: Fields) -> Sequence | None:
     read(3)
     read(read(1) and profile == 2)  # The depth.
     read(profile != 1)  # Whether it is monochrome.
-    return Sequence(size, (read(8), read(8)) if read(1) else None)
+    return Sequence(size, bool(reduced), (read(8), read(8)) if read(1) else None)

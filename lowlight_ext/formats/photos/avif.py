@@ -19,6 +19,7 @@ from lowlight_ext.formats.photos.boxes import Items, first
 from lowlight_ext.formats.photos.picture import Stored, described, lacks_pixels, space_of
 
 _DEEP, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10
+_MOST_PADDING = 15  # Some encoders fill up the last block.
 # Exif's orientation for each number of quarter turns to the left, by the mirroring that follows.
 _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 
@@ -65,9 +66,9 @@ def _checked_colour_codes(items: Items) -> tuple[int, int] | None:
     codes = items.colour_codes
     for tile in items.tiles:
         if items.kinds[tile] == b"av01" and (found := av1.sequence_of(items.data(tile))):
-            width, height = items.size(tile)
-            if width > found.size[0] or height > found.size[1]:
-                raise lacks_pixels((width, height))
+            spare = np.subtract(found.size, items.size(tile))
+            if spare.min() < 0 or (found.is_still and spare.max() > _MOST_PADDING):
+                raise lacks_pixels(items.size(tile))
             codes = codes or found.colour_codes
     return codes
 

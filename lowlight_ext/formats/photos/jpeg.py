@@ -12,22 +12,23 @@ from lowlight_ext.formats.photos.picture import lacks_pixels
 from lowlight_ext.formats.quiet import quietly
 
 _FILL = 128
-_CHECKED_FIRST = 50_000_000  # Pixels. More would take over 400 MB before the refusal.
+_CHECKED_FIRST = 25_000_000  # Pixels. More would take too much memory before the refusal.
 _BITS_PER_BLOCK = 1  # The least that Huffman's codes allow.
 _START_OF_SCAN, _ARITHMETIC = 0xDA, range(0xC9, 0xCC)
 _MARKER = re.compile(rb"\xff[^\0\xff\xd0-\xd7]")
+_END = b"\xff\xd9"
 _NOISE = bytes(range(1, 255, 3))
 _MORE = _NOISE + b"".join(bytes([0xFF, restart]) + _NOISE for restart in range(0xD0, 0xD8))
 
 
 def decode(content: bytes, picture: Image.Image) -> NDArray[Any]:
-    is_large = picture.width * picture.height > _CHECKED_FIRST
-    if is_large:
+    if picture.width * picture.height > _CHECKED_FIRST or _ends_in_grey(picture):
         _check(content, picture.size)
-    pixels = np.asarray(picture)
-    if not is_large and np.abs(pixels[-1, -1].astype(int) - _FILL).max() <= 1:
-        _check(content, picture.size)
-    return pixels
+    return np.asarray(picture)
+
+
+def _ends_in_grey(picture: Image.Image) -> bool:
+    return bool(np.abs(np.array(picture.getpixel((-1, -1))) - _FILL).max() <= 1)
 
 
 def _check(content: bytes, size: tuple[int, int]) -> None:
@@ -42,7 +43,7 @@ def _check(content: bytes, size: tuple[int, int]) -> None:
     end = marker.start() if (marker := _MARKER.search(content, at)) else len(content)
     if 8 * (end - at) < size[0] * size[1] // 64 * _BITS_PER_BLOCK:
         raise lacks_pixels(size)
-    if _eighth(content) != _eighth(content[:end] + _MORE + content[end:]):
+    if _eighth(content[:end] + _END) != _eighth(content[:end] + _MORE + _END):
         raise lacks_pixels(size)
 
 

@@ -102,7 +102,8 @@ def _png(path: Path, picture: Image.Image) -> _Found:
         )
     profile = colour.of_png(chunks, picture.info.get("icc_profile"), samples)
     native = {"PNG": [chunk for chunk in listed if _is_kept(*chunk)]}
-    return _Found(stored, {"exif": chunks.get(b"eXIf"), "icc_profile": profile}, native)
+    left_out = (attachments.GAIN_MAP,) if b"gdAT" in chunks else ()
+    return _Found(stored, {"exif": chunks.get(b"eXIf"), "icc_profile": profile}, native, left_out)
 
 
 def _is_kept(kind: bytes, content: bytes) -> bool:
@@ -117,10 +118,18 @@ def _jpeg(path: Path, picture: Image.Image) -> _Found:
     return _Found(stored, {}, {"JPEG": captions}, attachments.of_jpeg(content, picture))
 
 
+def _webp(path: Path, picture: Image.Image) -> _Found:
+    def decode() -> NDArray[Any]:
+        # Pillow would first fill all the memory that the header asks for.
+        return imagecodecs.webp_decode(path.read_bytes(), hasalpha=picture.has_transparency_data)
+
+    return _Found(_by_pillow(picture)._replace(decode=decode), {}, {})
+
+
 def _jpeg_2000(path: Path, picture: Image.Image) -> _Found:
     content = path.read_bytes()
     stored = jpeg_2000.stored(content, picture.size)
     return _Found(stored, {"icc_profile": jpeg_2000.profile(content)}, {})
 
 
-_READERS = {"PNG": _png, "JPEG": _jpeg, "MPO": _jpeg, "JPEG2000": _jpeg_2000}
+_READERS = {"PNG": _png, "JPEG": _jpeg, "MPO": _jpeg, "WEBP": _webp, "JPEG2000": _jpeg_2000}
