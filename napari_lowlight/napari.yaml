@@ -70,6 +70,21 @@ contributions:
         - "*.st"
         - "*.ali"
         - "*.rec"
+        - "*.tf2"
+        - "*.tf8"
+        - "*.svs"
+        - "*.ndpi"
+        - "*.scn"
+        - "*.bif"
+        - "*.qptiff"
+        - "*.fz"
+        - "*.fits.gz"
+        - "*.fit.gz"
+        - "*.fts.gz"
+        - "*.map"
+        - "*.ccp4"
+        - "*.map.gz"
+        - "*.mrc.gz"
   writers:
     - command: lowlight-ext.write
       display_name: OME-TIFF with scale and record

@@ -2,7 +2,10 @@
 
 import contextlib
 import errno
+import gzip
 import os
+import shutil
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from lowlight_ext.formats.colour import with_spaces
 from lowlight_ext.formats.document import Document, Output, Series
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.photos.planes import as_picture, is_picture
-from lowlight_ext.formats.registry import format_for, format_of
+from lowlight_ext.formats.registry import format_for, format_of, is_gzipped
 from lowlight_ext.formats.views import OnDemand, whole
 from lowlight_ext.image.axes import Index, Source
 
@@ -33,7 +36,8 @@ def opened(path: Path) -> Iterator[Document]:
         raise FileNotFoundError(f"{path} does not exist")
     with contextlib.ExitStack() as stack:
         with _reading(path):
-            document = with_spaces(_images_only(format_of(path).reader.read(path, stack)))
+            stored = format_of(path).reader.read(_unzipped(path, stack), stack)
+            document = with_spaces(_images_only(stored))
         # Most of the libraries seek in one handle, which threads cannot share.
         lock = threading.Lock()
         series = [replace(s, pixels=_guarded(s, path, lock)) for s in document.series]
@@ -80,6 +84,16 @@ def read_picture(path: Path) -> NDArray[Any]:
             )
         pixels = as_picture(whole(series.pixels), series)
     return pixels[..., :3].copy() if series.colour else pixels[..., 0].copy()
+
+
+def _unzipped(path: Path, resources: contextlib.ExitStack) -> Path:
+    """Readers jump about in a file, and gzip can only start again from its beginning."""
+    if not is_gzipped(path):
+        return path
+    copy = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="lowlight-")), path.stem)
+    with gzip.open(path) as packed, copy.open("wb") as plain:
+        shutil.copyfileobj(packed, plain)
+    return copy
 
 
 def _images_only(document: Document) -> Document:

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from lowlight_ext.formats.document import Document, Output
 from lowlight_ext.formats.errors import ContentError
 
 _HEAD_BYTES = 4096
+_GZIP = zlib.MAX_WBITS + 16  # Tells zlib to expect its header.
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 Claim = Callable[[Path, bytes], bool]
@@ -42,6 +44,12 @@ class Format:
     writer_module: str | None = None
     written_as: tuple[str, ...] = (".ome.tif",)
     """For an input whose own suffix cannot be written: the first that can hold the result."""
+    other_suffixes: tuple[str, ...] = ()
+    """Other kinds of files have these too, so they are no reason to expect this format."""
+
+    @property
+    def may_be_gzipped(self) -> bool:
+        return any(suffix.endswith(".gz") for suffix in self.other_suffixes)
 
     @property
     def reader(self) -> Reader:
@@ -60,6 +68,17 @@ class Format:
 
 def is_zarr(path: Path) -> bool:
     return any((path / marker).is_file() for marker in _ZARR_MARKERS)
+
+
+def is_gzipped(path: Path) -> bool:
+    return _head(path).startswith(b"\x1f\x8b\x08")
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
 
 
 def _starts(pattern: bytes) -> Claim:
@@ -104,7 +123,14 @@ FORMATS = (
     _picture("JPEG", (".jpg", ".jpeg"), _starts(rb"\xff\xd8\xff"), ".jpg", writable=True),
     _picture("WebP", (".webp",), _starts(rb"RIFF....WEBP"), ".webp", writable=True),
     _picture("BMP", (".bmp",), _starts(rb"BM.{12}[\x0c-\x7c]\0\0\0"), ".bmp", writable=True),
-    Format("TIFF", (".tif", ".tiff", ".btf"), _is_tiff, "tiff.reader", "tiff.writer"),
+    Format(
+        "TIFF",
+        (".tif", ".tiff", ".btf"),
+        _is_tiff,
+        "tiff.reader",
+        "tiff.writer",
+        other_suffixes=(".tf2", ".tf8", ".svs", ".ndpi", ".scn", ".bif", ".qptiff"),
+    ),
     # These are TIFFs, and its reader tells them apart. Here they add their names and suffixes.
     Format("LSM", (".lsm",), _is_tiff, "tiff.reader"),
     Format("MetaMorph STK", (".stk",), _is_tiff, "tiff.reader"),
@@ -119,7 +145,13 @@ FORMATS = (
     Format("CZI", (".czi",), _starts(rb"ZISRAWFILE"), "instruments.czi"),
     Format("ND2", (".nd2",), _is_nd2, "instruments.nd2"),
     Format("LIF", (".lif",), _starts(rb"\x70\0\0\0....\x2a....<\0"), "instruments.lif"),
-    Format("FITS", (".fits", ".fit", ".fts"), _starts(rb"SIMPLE  ="), "instruments.fits"),
+    Format(
+        "FITS",
+        (".fits", ".fit", ".fts"),
+        _starts(rb"SIMPLE  ="),
+        "instruments.fits",
+        other_suffixes=(".fz", ".fits.gz", ".fit.gz", ".fts.gz"),
+    ),
     Format("Imaris", (".ims",), _is_imaris, "instruments.imaris"),
     Format("AVIF", (".avif",), _is_avif, "photos.avif", None, (".jpg", *_LOSSLESS)),
     Format("HEIC", (".heic", ".heif", ".hif"), _is_heif, "photos.heif", None, (".jpg", *_LOSSLESS)),
@@ -132,9 +164,17 @@ FORMATS = (
         _starts(rb"(.{12}[\0-\7]\0\0\0.{80}\xa0\xc0|.{12}\0\0\0[\0-\7].{80}\xc0\xa0)"),
         "instruments.deltavision",
     ),
-    Format("MRC", _MRC_SUFFIXES, _is_mrc, "instruments.mrc"),
+    Format(
+        "MRC",
+        _MRC_SUFFIXES,
+        _is_mrc,
+        "instruments.mrc",
+        other_suffixes=(".map", ".ccp4", ".map.gz", ".mrc.gz"),
+    ),
 )
 READABLE = tuple(suffix for each in FORMATS for suffix in each.suffixes)
+OFFERED = (*READABLE, *(suffix for each in FORMATS for suffix in each.other_suffixes))
+"""What a file dialog lists."""
 WRITABLE = tuple(suffix for each in FORMATS if each.writer_module for suffix in each.suffixes)
 RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".cr2", ".cr3", ".arw", ".orf", ".rw2", ".raf", ".pef")
 RAW_REFUSAL = "it is a camera's raw file: develop it into a 16-bit TIFF first"
@@ -142,13 +182,16 @@ RAW_REFUSAL = "it is a camera's raw file: develop it into a 16-bit TIFF first"
 
 def format_of(path: Path) -> Format:
     """Recognise an existing file or store by its content, whatever its name."""
-    head = b""
-    if path.is_file():
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+    head, possible = _head(path), list(FORMATS)
+    if is_gzipped(path):
+        possible = [each for each in FORMATS if each.may_be_gzipped]
+        try:
+            head = zlib.decompressobj(_GZIP).decompress(head, _HEAD_BYTES)
+        except zlib.error as error:
+            raise ContentError("it is a damaged gzip file") from error
     if _is_raw(path, head):
         raise ContentError(RAW_REFUSAL)
-    for each in FORMATS:
+    for each in possible:
         if each.claims(path, head):
             return each
     names = ", ".join(each.name for each in FORMATS)

@@ -173,7 +173,8 @@ def _by_stem(paths: Sequence[Path]) -> dict[str, Path]:
 
 
 def _with_suffix(path: Path, suffix: str) -> Path:
-    stem = path.stem[:-4] if path.stem.lower().endswith(".ome") else path.stem
+    stem = Path(path.stem).stem if path.suffix.lower() in (".gz", ".fz") else path.stem
+    stem = stem[:-4] if stem.lower().endswith(".ome") else stem
     return path.with_name(f"{stem}.{suffix.lstrip('.')}" if suffix else stem)
 
 

@@ -12,7 +12,7 @@ from gui import press_run, wait_until
 from scenes import PURE_DENOISER, camera, dark_photo, discs, largest_difference, micrograph
 
 from lowlight_ext import Recipe, analyze, enhance, read_record
-from lowlight_ext.formats.registry import READABLE
+from lowlight_ext.formats.registry import OFFERED, READABLE
 from lowlight_ext.pipeline import rendering
 
 SHAPE = (64, 80)
@@ -208,7 +208,7 @@ def test_the_reader_claims_all_formats_but_png_and_jpeg():
 
     manifest = PluginManifest.from_file(str(files("napari_lowlight") / "napari.yaml"))
     (reader,) = manifest.contributions.readers
-    assert {each[1:].lower() for each in reader.filename_patterns} == {*READABLE} - {
+    assert {each[1:].lower() for each in reader.filename_patterns} == {*OFFERED} - {
         ".png",
         ".jpg",
         ".jpeg",
