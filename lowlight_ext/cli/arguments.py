@@ -62,7 +62,10 @@ def _add_overwrite(command: argparse.ArgumentParser) -> None:
 
 def _add_reading(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--axes", help="such as ZCYX, for files that do not name theirs; S stands for RGB")
+    add(
+        "--axes",
+        help="such as ZCYX, for files that do not name theirs; S is RGB, and P unrelated images",
+    )
     add("--channel-axis", type=_axis, metavar="N", help="a number, none or auto")
     add(
         "--channel-pattern", metavar="REGEX", help="its first group is the channel in a file's name"

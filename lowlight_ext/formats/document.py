@@ -41,12 +41,14 @@ class Series:
 
     pixels: Source
     axes: str
-    """A letter for each: T, Z, C, Y, X, S for the samples of a pixel, and Q for unknown."""
+    """A letter for each: T, Z, C, Y, X, S for a pixel's samples, P for unrelated images, or Q."""
     colour: bool = False
     alpha: bool = False
     name: str | None = None
     steps: dict[str, Step] = field(default_factory=dict)
     origin: dict[str, float] = field(default_factory=dict)
+    times: tuple[float, ...] = ()
+    """The second at which each position along T was taken, from any start."""
     channel_names: tuple[str, ...] = ()
     channel_colours: tuple[Colour | None, ...] = ()
     """Like the names, these may be fewer than the channels."""
@@ -101,20 +103,23 @@ class Series:
         if unsure or isinstance(channel_axis, int):
             return series._guessed(channel_axis, named)
         z, time = (letters.index(letter) if letter in letters else None for letter in "ZT")
-        layout = Layout(shape, letters.index("Y"), letters.index("X"), z=z, time=time)
+        apart = "PCS" if channel_axis is None else "P"
+        positions = tuple(axis for axis, letter in enumerate(letters) if letter in apart)
+        y, x = letters.index("Y"), letters.index("X")
+        layout = Layout(shape, y, x, z=z, time=time, positions=positions)
         if channel_axis is None:
-            return series, replace(layout, positions=() if named is None else (named,))
+            return series, layout
         layout = replace(layout, channel=named, colour=series.colour, alpha=series.alpha)
         fits = series.space and series.space.channels == layout.channels
         return series, replace(layout, space=series.space if fits else None)
 
     def _renamed(self, axes: str) -> "Series":
         shape = self.pixels.shape
-        once = all(axes.count(letter) == 1 for letter in {*axes, "Y", "X"} - {"Q"})
-        if len(axes) != len(shape) or not once or not set(axes) <= set("TZCYXSQ"):
+        once = all(axes.count(letter) == 1 for letter in {*axes, "Y", "X"} - {"P", "Q"})
+        if len(axes) != len(shape) or not once or not set(axes) <= set("TZCYXSPQ"):
             raise ValueError(
                 f"--axes {axes} does not fit shape {shape}: pass one letter for each axis, of T, "
-                "Z, C (separate channels), S (RGB), Q (any other), Y and X"
+                "Z, C (separate channels), S (RGB), P (unrelated images), Q (any other), Y and X"
             )
         samples = shape[axes.index("S")] if "S" in axes else 1
         series = replace(self, axes=axes, colour=samples in (3, 4), alpha=samples in (2, 4))
@@ -138,7 +143,7 @@ class Series:
         if named is not None and layout.channel == named:
             return self.with_axes(None, "auto")
         roles = {layout.y: "Y", layout.x: "X", layout.channel: "S" if layout.colour else "C"}
-        kept = (letter if letter in "TZ" else "Q" for letter in self.axes)
+        kept = (letter if letter in "TZP" else "Q" for letter in self.axes)
         letters = "".join(roles.get(axis, letter) for axis, letter in enumerate(kept))
         return self.with_axes(letters, "auto")
 
@@ -187,7 +192,8 @@ def parse_record(text: object) -> Record | None:
 def with_letters(axes: str, allowed: str, format_name: str) -> str:
     """Give unknown axes the letters that are left, for a format that has to name each."""
     free = [letter for letter in "ZT" if letter not in axes]
-    letters = [free.pop(0) if letter == "Q" and free else letter for letter in reversed(axes)]
+    unnamed = set("PQ") - set(allowed)
+    letters = [free.pop(0) if letter in unnamed and free else letter for letter in reversed(axes)]
     if not set(letters) <= set(allowed):
         raise ValueError(f"{format_name} cannot hold axes {axes}: write a plain .tif instead")
     return "".join(reversed(letters))

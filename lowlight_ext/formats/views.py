@@ -14,6 +14,8 @@ from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, grid_of, relative_to, shape_of
 
 _BLOCK_SIDE = 4096
+_BEST_COMPRESSION = 2**15  # That of zstd on zeros.
+_HARMLESS_BYTES = 2**27  # A blank image may be stored as nothing at all.
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,12 @@ def too_small(shape: Sequence[int]) -> ContentError:
     return ContentError(
         f"it is cut short, or too small for the shape {tuple(shape)} that it claims"
     )
+
+
+def check_stored(shape: Sequence[int], dtype: np.dtype[Any], stored_bytes: int) -> None:
+    """Refuse compressed or sparse pixels that are far more than their bytes could stand for."""
+    if math.prod(shape) * dtype.itemsize > max(stored_bytes * _BEST_COMPRESSION, _HARMLESS_BYTES):
+        raise too_small(shape)
 
 
 def stacked(

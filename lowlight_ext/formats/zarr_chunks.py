@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ import zarr
 from zarr.storage import LocalStore
 
 from lowlight_ext.formats.errors import ContentError
-from lowlight_ext.formats.views import OnDemand
+from lowlight_ext.formats.views import OnDemand, too_small
 from lowlight_ext.image.axes import Index
 
 _METADATA = ("zarr.json", ".zarray", ".zattrs", ".zgroup")
+# A store of over 1 GiB has to hold a thousandth of its chunks.
+_SPARSEST, _FEW_BYTES = 2**10, 2**20
 _NO_CHUNK = 2**64 - 1  # In the index of a shard.
 
 
@@ -61,6 +64,18 @@ def checked_pixels(folder: Path, array: zarr.Array[Any]) -> OnDemand:
             raise ContentError(f"its chunk {place} in {folder} is damaged") from error
 
     return OnDemand(array.shape, array.dtype, read)
+
+
+def check_sparseness(folder: Path, array: zarr.Array[Any]) -> None:
+    """Zarr takes missing chunks for blank ones, so that any shape fits any store."""
+    needed = math.prod(array.shape) * array.dtype.itemsize // _SPARSEST
+    if needed <= _FEW_BYTES:
+        return
+    each = math.prod(array.shards or array.chunks) * array.dtype.itemsize
+    names = (name for *_, names in os.walk(folder, followlinks=True) for name in names)
+    chunks = (name for name in names if name not in _METADATA)
+    if next(itertools.islice(chunks, needed // each, None), None) is None:
+        raise too_small(array.shape)
 
 
 def _first_damaged(array: zarr.Array[Any], index: Index) -> str:

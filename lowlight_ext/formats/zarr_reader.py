@@ -1,4 +1,4 @@
-"""Reads OME-Zarr, versions 0.1 to 0.5: single images, collections and plates."""
+"""Reads OME-Zarr, versions 0.1 to 0.6: single images, collections, scenes and plates."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from zarr.storage import LocalStore
 from lowlight_ext.formats import units
 from lowlight_ext.formats.document import PRIMARIES, RECORD_KEY, Colour, Document, Series, Step
 from lowlight_ext.formats.errors import ContentError
-from lowlight_ext.formats.zarr_chunks import checked_pixels
+from lowlight_ext.formats.zarr_chunks import check_sparseness, checked_pixels
 
 SAMPLE_LABELS = {
     2: ("grey", "alpha"),
@@ -23,6 +23,9 @@ SAMPLE_LABELS = {
 }
 """OME-Zarr has no RGB, so these labels of channels stand for it."""
 _LETTERS_OF_TYPES = {"channel": "C", "time": "T"}
+
+_NOT_IMAGES = ("labels", "coordinateTransformations")
+_VECTORS = ("displacement", "coordinate")  # The types of axes that mark a field for warping.
 
 
 class Place(NamedTuple):
@@ -56,7 +59,8 @@ def read(path: Path, resources: ExitStack) -> Document:
     found = [
         _image(path, group, index)
         for group in _image_groups(path, top)
-        for index in range(len(ome(group)["multiscales"]))
+        for index, multiscale in enumerate(ome(group)["multiscales"])
+        if not any(axis.get("type") in _VECTORS for axis in _axes(multiscale))
     ]
     if not found:
         raise ContentError("it holds no OME-Zarr image")
@@ -71,7 +75,7 @@ def is_image(path: Path) -> bool:
         root = zarr.open(LocalStore(path, read_only=True), mode="r")
         if isinstance(root, zarr.Array):
             return root.ndim >= 2
-        if ome(root).keys() & {"multiscales", "plate", "well", "bioformats2raw.layout"}:
+        if ome(root).keys() & {"multiscales", "plate", "well", "scene", "bioformats2raw.layout"}:
             return True
         return RECORD_KEY in root.attrs
     except (ValueError, TypeError, KeyError):
@@ -90,23 +94,25 @@ def _image_groups(store: Path, group: zarr.Group) -> Iterator[zarr.Group]:
         return
     names = (path.name for path in (store / group.path).iterdir())
     for name in sorted(names, key=lambda name: (len(name), name)):
-        if name != "labels" and isinstance(child := group.get(name), zarr.Group):
+        if name not in _NOT_IMAGES and isinstance(child := group.get(name), zarr.Group):
             yield from _image_groups(store, child)
 
 
 def _image(store: Path, group: zarr.Group, index: int) -> tuple[Series, Place]:
     multiscale = ome(group)["multiscales"][index]
-    finest = multiscale["datasets"][0]
-    array = group[finest["path"]]
-    if not isinstance(array, zarr.Array):
-        raise ContentError(f"its dataset {finest['path']} is not an array")
-    axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
+    levels = [_level(group, str(dataset["path"])) for dataset in multiscale["datasets"]]
+    array = levels[0]
+    # Before 0.3 there were always these five, though some programs left out the first ones.
+    axes = _axes(multiscale) or [{"name": name} for name in "tczyx"[-array.ndim :]]
+    if any(level.ndim != len(axes) for level in levels):
+        raise ContentError(f"it names {len(axes)} axes, which do not fit its shape {array.shape}")
     letters = "".join(map(_letter, axes))
     scale, shift = np.ones(array.ndim), np.zeros(array.ndim)
-    for owner in (finest, multiscale):
-        for transform in owner.get("coordinateTransformations") or ():
-            factors = transform.get("scale", 1)
-            scale, shift = scale * factors, shift * factors + transform.get("translation", 0)
+    for transform in _transforms(multiscale):
+        factors, offsets = transform.get("scale", 1), transform.get("translation", 0)
+        if {np.size(factors), np.size(offsets)} - {1, array.ndim}:
+            raise ContentError(f"its scale or translation does not fit its {array.ndim} axes")
+        scale, shift = scale * factors, shift * factors + offsets
     measured = [
         (letter, Step(float(size), units.symbol(axis.get("unit"))), float(start))
         for letter, axis, size, start in zip(letters, axes, scale, shift, strict=True)
@@ -115,10 +121,6 @@ def _image(store: Path, group: zarr.Group, index: int) -> tuple[Series, Place]:
     channels = ome(group).get("omero", {}).get("channels", ())
     names = tuple(str(channel.get("label") or "") for channel in channels)
     colours = tuple(_colour(channel.get("color")) for channel in channels)
-    levels = [
-        zarr.open_array(group.store, path=group[d["path"]].path, mode="r")
-        for d in multiscale["datasets"]
-    ]
     planes = [
         tuple(n for a, n in zip(letters, level.shape, strict=True) if a in "YX") for level in levels
     ]
@@ -142,8 +144,39 @@ def _image(store: Path, group: zarr.Group, index: int) -> tuple[Series, Place]:
     return series, Place(group.path, index, [level.path for level in levels], series.axes)
 
 
+def _level(group: zarr.Group, path: str) -> zarr.Array[Any]:
+    if not isinstance(array := group.get(path), zarr.Array):
+        raise ContentError(f"its dataset {path} is missing, or is not an array")
+    return array
+
+
+def _axes(multiscale: dict[str, Any]) -> list[dict[str, Any]]:
+    """From 0.6 on, they are those of the coordinate system that the datasets are mapped to."""
+    axes = multiscale.get("axes", ())
+    if systems := multiscale.get("coordinateSystems"):
+        output = multiscale["datasets"][0]["coordinateTransformations"][0].get("output")
+        name = output.get("name") if isinstance(output, dict) else output
+        axes = next((each for each in systems if each["name"] == name), systems[0])["axes"]
+    return [{"name": axis} if isinstance(axis, str) else axis for axis in axes]
+
+
+def _transforms(multiscale: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the steps from the finest level's pixels to physical units."""
+    # From 0.6 on, those of the whole image lead on into other spaces, such as an atlas.
+    owners = [
+        multiscale["datasets"][0],
+        *([] if "coordinateSystems" in multiscale else [multiscale]),
+    ]
+    listed = (each for owner in owners for each in owner.get("coordinateTransformations") or ())
+    return [step for each in listed for step in each.get("transformations", [each])]
+
+
 def _plain(store: Path, array: zarr.Array[Any], axes: str, **metadata: Any) -> Series:
-    return Series(checked_pixels(store / array.path, array), axes, chunks=array.chunks, **metadata)
+    series = Series(
+        checked_pixels(store / array.path, array), axes, chunks=array.chunks, **metadata
+    )
+    check_sparseness(store / array.path, array)
+    return series
 
 
 def _colour(text: object) -> Colour | None:
@@ -155,4 +188,4 @@ def _colour(text: object) -> Colour | None:
 
 def _letter(axis: dict[str, Any]) -> str:
     name = str(axis.get("name")).upper()
-    return _LETTERS_OF_TYPES.get(axis.get("type", ""), name if name in [*"TCZYX"] else "Q")
+    return _LETTERS_OF_TYPES.get(axis.get("type", ""), name if name in [*"TCZYXP"] else "Q")

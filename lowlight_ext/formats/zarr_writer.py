@@ -35,10 +35,13 @@ from lowlight_ext.formats.zarr_reader import SAMPLE_LABELS, Native, is_image, om
 from lowlight_ext.image.axes import pieces, shape_of
 from lowlight_ext.image.ranges import dtype_white
 
-_ORDER = "TCSZYX"
+_ORDER = "TCSPZYX"
 _LARGEST_SHARD = 2**28  # In bytes. zarr holds a shard in memory to write it.
+_XML = "OME/METADATA.ome.xml"
 _WHITE = (255, 255, 255)
-_TYPES = {"T": "time", "C": "channel", "S": "channel", "Z": "space", "Y": "space", "X": "space"}
+_TYPES = {"T": "time", "C": "channel", "S": "channel", "P": "position"} | dict.fromkeys(
+    "ZYX", "space"
+)
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,7 @@ def _set_windows(group: zarr.Group, output: Output, record: Record) -> None:
 
 def _finish_copy(path: Path, source: Native, outputs: list[Output]) -> None:
     store, original = LocalStore(path), LocalStore(source.path, read_only=True)
-    if (xml := path / "OME" / "METADATA.ome.xml").is_file():
+    if (xml := path / _XML).is_file():
         xml.write_bytes(ome_writer.with_dtypes(xml.read_bytes(), [each.dtype for each in outputs]))
     root = zarr.open_group(store, mode="r+", use_consolidated=False)
     if not is_image(path):
@@ -162,7 +165,18 @@ def _created(path: Path, outputs: list[Output]) -> list[Pyramid]:
     if len(outputs) == 1:
         return [_new_image(root, outputs[0])]
     root.attrs["ome"] = {"version": "0.5", "bioformats2raw.layout": 3}
+    # Viewers find the images through this group.
+    root.create_group("OME").attrs["ome"] = {
+        "version": "0.5",
+        "series": [*map(str, range(len(outputs)))],
+    }
+    (path / _XML).write_bytes(ome_writer.beside_store([_as_in_xml(each) for each in outputs]))
     return [_new_image(root.create_group(str(n)), output) for n, output in enumerate(outputs)]
+
+
+def _as_in_xml(output: Output) -> Output:
+    axes = _named_axes(output.series).axes.replace("S", "C").replace("P", "C")
+    return replace(output, series=replace(output.series, axes=axes))
 
 
 def _new_image(group: zarr.Group, output: Output) -> Pyramid:
@@ -217,7 +231,8 @@ def _channels(output: Output, record: Record) -> list[dict[str, Any]]:
 
 
 def _named_axes(series: Series) -> Series:
-    allowed = "TZYX" + ("C" if "C" in series.axes else "S")
+    # Beside time and space, there is room for one axis.
+    allowed = "TZYX" + next((letter for letter in "CSP" if series.axes.count(letter) == 1), "")
     return replace(series, axes=with_letters(series.axes, allowed, "OME-Zarr"))
 
 

@@ -7,4 +7,12 @@ __all__ = ["AXIS_LETTERS", "CHANNEL_KEY", "CONTRAST_LIMITS", "MODELS", "RECORD_K
 
 CHANNEL_KEY = "channel"  # In a layer's metadata.
 CONTRAST_LIMITS = "contrast limits"  # As `in_range`: the widest of the layers' own.
-AXIS_LETTERS = {"t": "T", "time": "T", "z": "Z", "c": "C", "channel": "C", "channels": "C"}
+AXIS_LETTERS = {
+    "t": "T",
+    "time": "T",
+    "z": "Z",
+    "c": "C",
+    "channel": "C",
+    "channels": "C",
+    "p": "P",
+}

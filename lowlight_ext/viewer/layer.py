@@ -124,7 +124,7 @@ class Layer:
             series = document.series[0]
             if series.pixels.shape == self.pixels.shape:
                 letters = series.axes[: len(self._sizes)].replace("S", "C")
-                return [letter if letter in "TZC" else "Q" for letter in letters]
+                return [letter if letter in "TZCP" else "Q" for letter in letters]
         return None
 
     def _as_series(self, stated: list[str]) -> Series:

@@ -15,7 +15,7 @@ from lowlight_ext.formats import pyramid, units
 from lowlight_ext.formats.document import Colour, Document, Series
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.instruments import czi_structure
-from lowlight_ext.formats.scenes import split
+from lowlight_ext.formats.scenes import split, timed
 from lowlight_ext.formats.views import stacked, too_small
 from lowlight_ext.image.axes import Index
 
@@ -32,17 +32,28 @@ class _Tile(NamedTuple):
     width: int
     height: int
     reduced: bool
+    stored_pixels: int
 
 
 def read(path: Path, resources: ExitStack) -> Document:
     czi_structure.check(path)
     file = resources.enter_context(czi.open_czi(str(path)))
     metadata = ET.fromstring(file.raw_metadata)
+    offsets = metadata.findtext(f"{_IMAGE}/T/Positions/List/Offsets", "").split()
+    stamps = [*map(float, offsets)] or czi_structure.time_stamps(path)
     scenes: dict[tuple[int, str], list[_Tile]] = defaultdict(list)
 
     def note(_: int, block: Any) -> bool:
         plane, box = block.coordinate.to_dict(), block.logicalRect
-        tile = _Tile(plane, box.x, box.y, box.w, box.h, block.physicalSize.w < box.w)
+        tile = _Tile(
+            plane,
+            box.x,
+            box.y,
+            box.w,
+            box.h,
+            block.physicalSize.w < box.w,
+            block.physicalSize.w * block.physicalSize.h,
+        )
         scenes[plane.get("S", -1), block.pixelType.name].append(tile)
         return True
 
@@ -51,15 +62,18 @@ def read(path: Path, resources: ExitStack) -> Document:
     for (scene, pixel_type), tiles in sorted(scenes.items()):
         if pixel_type not in _DTYPES:
             raise ContentError(f"its pixels of type {pixel_type} cannot be read")
-        whole, channels = _scene(file, None if scene < 0 else scene, pixel_type, tiles)
-        series += split(_described(whole, metadata, scene, channels))
+        whole, positions = _scene(file, None if scene < 0 else scene, pixel_type, tiles)
+        whole = _described(whole, metadata, scene, positions["C"])
+        # A part of a longer run has its own stamps, or else those of the whole run.
+        own = [stamps[at] for at in positions["T"] if 0 <= at < len(stamps)]
+        series += split(timed(whole, stamps if len(stamps) == len(positions["T"]) else own))
     return Document("instrument", series)
 
 
 def _scene(
     file: Any, scene: int | None, pixel_type: str, every_tile: list[_Tile]
-) -> tuple[Series, list[int]]:
-    """Return the pixels, and the file's numbers for their channels."""
+) -> tuple[Series, dict[str, list[int]]]:
+    """Return the pixels, and the file's numbers for their planes along each axis."""
     tiles = [tile for tile in every_tile if not tile.reduced] or every_tile
     left, top = min(tile.left for tile in tiles), min(tile.top for tile in tiles)
     width = max(tile.left + tile.width for tile in tiles) - left
@@ -67,7 +81,7 @@ def _scene(
     positions = {axis: sorted({tile.plane.get(axis, 0) for tile in tiles}) for axis in _AXES}
     colour = pixel_type.startswith("Bgr")
     shape = (*map(len, positions.values()), height, width, 3 if colour else 1)
-    if np.prod(shape[:-1], dtype=float) > _SPARSEST * sum(t.width * t.height for t in tiles):
+    if np.prod(shape[:-1], dtype=float) > _SPARSEST * sum(tile.stored_pixels for tile in tiles):
         raise too_small(shape)
 
     def read_plane(position: tuple[int, ...], index: Index) -> Any:
@@ -86,7 +100,7 @@ def _scene(
         coarser=pyramid.halvings(height, width) if len(tiles) < len(every_tile) else (),
         chunks=(*[1] * len(_AXES), tiles[0].height, tiles[0].width, shape[-1]),
     )
-    return series, positions["C"]
+    return series, positions
 
 
 def _described(series: Series, metadata: Element, scene: int, channels: list[int]) -> Series:

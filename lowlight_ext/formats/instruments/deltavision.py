@@ -20,12 +20,11 @@ def read(path: Path, resources: ExitStack) -> Document:
         shape = tuple(max(size, 1) for size in file.shape)  # Older files say 0 for one time.
     steps = units.steps("µm", X=header.dx, Y=header.dy, Z=header.dz)
     # Each plane has some integers and then some floats, of which the second is its time.
-    count = header.n_ints + header.n_floats
+    count, seconds = header.n_ints + header.n_floats, None
     if shape[axes.index("T")] > 1 and header.n_floats > 1 and header.ext_hdr_len:
         floats = np.dtype(f"{dtype.str[0].replace('|', '<')}f4")
         notes = whole(mapped(path, _HEADER_BYTES, (*shape[:3], count), floats))
-        times = np.diff(notes[..., header.n_ints + 1], axis=axes.index("T"))
-        steps |= units.steps("s", T=np.median(times))
+        seconds = notes[..., header.n_ints + 1]
     waves = [header.wave1, header.wave2, header.wave3, header.wave4, header.wave5][: header.nc]
     series = Series(
         mapped(path, _HEADER_BYTES + header.ext_hdr_len, shape, dtype),
@@ -33,4 +32,4 @@ def read(path: Path, resources: ExitStack) -> Document:
         steps=steps,
         channel_names=tuple(f"{wave} nm" for wave in waves) if all(waves) else (),
     )
-    return Document("instrument", split(series))
+    return Document("instrument", split(series, seconds))

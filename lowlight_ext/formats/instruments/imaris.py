@@ -12,8 +12,8 @@ import numpy as np
 from lowlight_ext.formats import pyramid, units
 from lowlight_ext.formats.document import Colour, Document, Series, Step
 from lowlight_ext.formats.errors import ContentError
-from lowlight_ext.formats.scenes import split
-from lowlight_ext.formats.views import stacked, too_small
+from lowlight_ext.formats.scenes import split, timed
+from lowlight_ext.formats.views import check_stored, stacked, too_small
 from lowlight_ext.image.axes import Index
 
 
@@ -39,21 +39,23 @@ def _image(levels: Any, info: Any) -> Series:
     )
     if any(size > room for size, room in zip(volume, stored.shape, strict=True)):
         raise too_small(volume)
+    check_stored((times, channels, *volume), stored.dtype, levels.file.id.get_filesize())
 
     def read_volume(position: tuple[int, ...], index: Index) -> Any:
         return finest["TimePoint {}/Channel {}/Data".format(*position)][index]
 
     described = [info.get(f"Channel {number}") for number in range(channels)]
     names = tuple(_text(each, "Name").replace("(name not specified)", "") for each in described)
-    return Series(
+    series = Series(
         stacked((times, channels, *volume), stored.dtype.newbyteorder("="), 2, read_volume),
         "TCZYX",
-        steps=_steps(info, volume, times),
+        steps=_steps(info, volume),
         channel_names=names if any(names) else (),
         channel_colours=tuple(map(_colour, described)),
         coarser=pyramid.halvings(*volume[1:]) if len(levels) > 1 else (),
         chunks=stored.chunks and (1, 1, *stored.chunks),
     )
+    return timed(series, _seconds(info.get("TimeInfo"), times))
 
 
 def _text(group: Any, name: str) -> str:
@@ -64,17 +66,18 @@ def _text(group: Any, name: str) -> str:
     return np.asarray(value).tobytes().decode(errors="replace").strip("\0 ")
 
 
-def _steps(info: Any, volume: tuple[int, ...], times: int) -> dict[str, Step]:
+def _steps(info: Any, volume: tuple[int, ...]) -> dict[str, Step]:
     image, sizes = info.get("Image"), {}
     for number, (axis, count) in enumerate(zip("XYZ", reversed(volume), strict=True)):
         start, stop = (float(_text(image, f"Ext{end}{number}") or 0) for end in ("Min", "Max"))
         sizes[axis] = (stop - start) / count
-    steps = units.steps(units.symbol(_text(image, "Unit") or "µm"), **sizes)
-    stamps = [_text(info.get("TimeInfo"), f"TimePoint{number}") for number in (1, times)]
-    if times > 1 and all(stamps):
-        first, last = map(datetime.fromisoformat, stamps)
-        steps |= units.steps("s", T=(last - first).total_seconds() / (times - 1))
-    return steps
+    return units.steps(units.symbol(_text(image, "Unit") or "µm"), **sizes)
+
+
+def _seconds(clock: Any, times: int) -> list[float]:
+    stamps = [_text(clock, f"TimePoint{number + 1}") for number in range(times)]
+    moments = [*map(datetime.fromisoformat, stamps)] if times > 1 and all(stamps) else []
+    return [(moment - moments[0]).total_seconds() for moment in moments]
 
 
 def _colour(channel: Any) -> Colour | None:

@@ -1,12 +1,14 @@
 """Reads Leica LIF: a series for each image of the project, and for each tile of a scan."""
 
 import functools
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import liffile
+import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.formats import units
@@ -38,7 +40,7 @@ def read(path: Path, resources: ExitStack) -> Document:
         block = image.memory_block
         if image.nbytes > block.size or block.offset + block.size > path.stat().st_size:
             raise too_small(image.shape)
-        series += split(_series(image, _pixels(image, decoded)))
+        series += split(_series(image, _pixels(image, decoded)), _seconds(image))
     return Document("instrument", series, left_out=tuple(left_out))
 
 
@@ -81,6 +83,15 @@ def _series(image: Any, pixels: Source) -> Series:
         channel_colours=tuple(_COLOURS.get(table.lower()) for table in tables),
         bits=int(channels[0].get("Resolution")),
     )
+
+
+def _seconds(image: Any) -> NDArray[Any] | None:
+    """Each plane has a stamp, unless the image was cropped or processed."""
+    planes = image.shape[: -3 if image.dims[-1] == "S" else -2]
+    stamps = image.timestamps if "T" in image.dims else None
+    if stamps is None or stamps.size != math.prod(planes):
+        return None
+    return ((stamps - stamps[0]) / np.timedelta64(1, "s")).reshape(planes)
 
 
 def _dye(channel: Any) -> str:

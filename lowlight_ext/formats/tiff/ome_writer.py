@@ -5,7 +5,7 @@ import math
 import re
 import uuid
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree as ET
 from xml.etree.ElementTree import Element
 
@@ -17,36 +17,55 @@ from lowlight_ext.formats.quiet import quietly
 from lowlight_ext.formats.tiff.ome_reader import STEPS
 
 _NAMESPACE = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
+_MODULO = "openmicroscopy.org/omero/dimension/modulo"
 _TYPES = {"float32": "float", "float64": "double"}
 DTYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", *_TYPES)
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def compose(
-    document: Document, outputs: list[Output], stored_axes: list[str], records: list[Record]
-) -> bytes:
+class Image(NamedTuple):
+    output: Output
+    axes: str
+    """In the order of its pages."""
+    unrelated: str
+    """Those of Z and T that count unrelated images."""
+    record: Record
+
+
+def compose(document: Document, images: list[Image]) -> bytes:
     """Describe series whose pages follow each other, in the source's own XML if that fits."""
-    root = _kept(document.native, outputs) if document.kind == "ome-tiff" else None
-    if root is None:
-        root = Element("OME", xmlns=_NAMESPACE)
-        root.extend(_image(index, output.series) for index, output in enumerate(outputs))
+    outputs = [image.output for image in images]
+    kept = _kept(document.native, outputs) if document.kind == "ome-tiff" else None
+    root = _new([output.series for output in outputs]) if kept is None else kept
     root.set("UUID", f"urn:uuid:{uuid.uuid4()}")
     annotations = root.find("StructuredAnnotations")
     if annotations is None:
         annotations = Element("StructuredAnnotations")
         root.insert(len(root) - len(root.findall("ROI")), annotations)
 
-    page = 0
-    for image, output, axes, record in zip(
-        root.iterfind("Image"), outputs, stored_axes, records, strict=True
-    ):
-        page += _point_at_pages(image.findall("Pixels")[0], output, axes, page)
-        if not record:
-            continue
+    def annotate(element: Element, kind: str, namespace: str) -> Element:
         identifier = f"Annotation:{uuid.uuid4()}"
-        note = ET.SubElement(annotations, "CommentAnnotation", ID=identifier, Namespace=RECORD_KEY)
-        ET.SubElement(note, "Value").text = json.dumps(record)
-        ET.SubElement(image, "AnnotationRef", ID=identifier)
+        ET.SubElement(element, "AnnotationRef", ID=identifier)
+        note = ET.SubElement(annotations, kind, ID=identifier, Namespace=namespace)
+        return ET.SubElement(note, "Value")
+
+    page = 0
+    for element, image in zip(root.iterfind("Image"), images, strict=True):
+        page += _point_at_pages(element.findall("Pixels")[0], image.output, image.axes, page)
+        if image.unrelated and kept is None:
+            annotate(element, "XMLAnnotation", _MODULO).append(_modulo(image))
+        if image.record:
+            annotate(element, "CommentAnnotation", RECORD_KEY).text = json.dumps(image.record)
+    return _serialised(root)
+
+
+def beside_store(outputs: list[Output]) -> bytes:
+    """List the images of an OME-Zarr store, which holds their pixels."""
+    root = _new([output.series for output in outputs])
+    for pixels, output in zip(root.iterfind("Image/Pixels"), outputs, strict=True):
+        pixels.set("DimensionOrder", "XYZCT")
+        _set_dtype(pixels, output.dtype)
+        pixels.insert(len(pixels.findall("Channel")), Element("MetadataOnly"))
     return _serialised(root)
 
 
@@ -107,6 +126,23 @@ def _serialised(root: Element) -> bytes:
     return f'<?xml version="1.0" encoding="UTF-8"?>{text}'.encode()
 
 
+def _new(series: list[Series]) -> Element:
+    root = Element("OME", xmlns=_NAMESPACE)
+    root.extend(_image(index, each) for index, each in enumerate(series))
+    return root
+
+
+def _modulo(image: Image) -> Element:
+    """This is how OME says that Z or T counts something else."""
+    modulo = Element("Modulo", namespace="http://www.openmicroscopy.org/Schemas/Additions/2011-09")
+    for letter in image.unrelated:
+        span = {"Start": "0", "End": str(image.output.series.size(letter) - 1), "Step": "1"}
+        ET.SubElement(
+            modulo, f"ModuloAlong{letter}", span, Type="tile", TypeDescription="unrelated images"
+        )
+    return modulo
+
+
 def _image(index: int, series: Series) -> Element:
     image = Element("Image", ID=f"Image:{index}", Name=series.name or f"Image{index}")
     if series.description:
@@ -114,7 +150,6 @@ def _image(index: int, series: Series) -> Element:
     pixels = ET.SubElement(image, "Pixels", ID=f"Pixels:{index}")
     samples = series.size("S")
     pixels.attrib |= {f"Size{axis}": size for axis, size in _sizes(series).items()}
-    first_plane = {"TheZ": "0", "TheC": "0", "TheT": "0"}
     position = {}
     for axis, key in STEPS.items():
         if step := units.sensible(series.steps).get(axis):
@@ -130,8 +165,10 @@ def _image(index: int, series: Series) -> Element:
             channel.set("Name", series.channel_names[number])
         if number < len(series.channel_colours) and (colour := series.channel_colours[number]):
             channel.set("Color", str(int.from_bytes(bytes([*colour, 255]), signed=True)))
-    if position:
-        ET.SubElement(pixels, "Plane", first_plane | position)
+    times = series.times if len(series.times) == series.size("T") else ()
+    planes = [{"DeltaT": repr(time), "DeltaTUnit": "s"} for time in times] or [{}] * bool(position)
+    for number, plane in enumerate(planes):
+        ET.SubElement(pixels, "Plane", plane | position, TheZ="0", TheC="0", TheT=str(number))
     return image
 
 

@@ -39,6 +39,8 @@ class _Stored:
 
     output: Output
     order: list[int]
+    unrelated: str = ""
+    """The letters that stand in for P, which the format lacks."""
 
     @property
     def axes(self) -> str:
@@ -99,8 +101,11 @@ def write(path: Path, target: Path, document: Document, outputs: list[Output]) -
                     _write_levels(writer, each, levels, options)
             records.append(record)
     if kind == "ome-tiff":
-        results, axes = [each.output for each in stored], [each.axes for each in stored]
-        tifffile.tiffcomment(path, ome_writer.compose(document, results, axes, records))
+        images = [
+            ome_writer.Image(each.output, each.axes, each.unrelated, record)
+            for each, record in zip(stored, records, strict=True)
+        ]
+        tifffile.tiffcomment(path, ome_writer.compose(document, images))
 
 
 def _kind(target: Path, document: Document, outputs: list[Output]) -> Kind:
@@ -112,13 +117,16 @@ def _kind(target: Path, document: Document, outputs: list[Output]) -> Kind:
 
 
 def _arranged(kind: Kind, output: Output) -> _Stored:
-    axes = output.series.axes
+    series, axes, unrelated = output.series, output.series.axes, ""
     if kind != "tiff":
         axes = with_letters(axes, "TZCYXS", "ImageJ or OME-TIFF")
-        output = replace(output, series=replace(output.series, axes=axes))
+        unrelated = "".join(new for new, old in zip(axes, series.axes, strict=True) if old == "P")
+        steps = {axis: step for axis, step in series.steps.items() if axis not in unrelated}
+        output = replace(output, series=replace(series, axes=axes, steps=steps))
     interleaved = kind == "tiff" and axes.endswith("YXC") and "S" not in axes
     last = imagej.ORDER if kind == "imagej" else "YXC" if interleaved else "YXS"
-    return _Stored(output, sorted(range(len(axes)), key=lambda axis: last.find(axes[axis])))
+    order = sorted(range(len(axes)), key=lambda axis: last.find(axes[axis]))
+    return _Stored(output, order, unrelated)
 
 
 def _filled(stored: _Stored, folder: Path, stack: ExitStack) -> tuple[list[Any], Record]:
