@@ -94,9 +94,11 @@ def write_imaris(path, stack):
         describe(file.create_group("DataSetInfo/Image"), ExtMin0=10, ExtMin1=0, ExtMin2=0, **extent)
 
 
-def write_stk(path, stack):
+def write_stk(path, stack, milliseconds=None):
     """MetaMorph lists only the first plane, and the others' number and distance in a tag."""
     planes = np.array([[3, 2, 2450000, 100, 2450000, 100]] * len(stack), "<u4")
+    if milliseconds is not None:
+        planes[:, 0], planes[:, 3] = 0, milliseconds
     private = [(33628, 5, 1, (3, 2), True), (33629, 5, len(stack) * 3, planes.tobytes(), True)]
     tifffile.imwrite(path, stack[0], extratags=private, metadata=None)
     with tifffile.TiffFile(path) as file:
@@ -154,3 +156,35 @@ def write_lif(path, images):
     xml += f"{''.join(elements)}</Children></Element></LMSDataContainerHeader>"
     head = struct.pack("<IIBI", 0x70, 5 + 2 * len(xml), 0x2A, len(xml))
     path.write_bytes(head + xml.encode("utf-16-le") + blocks)
+
+
+def write_legacy_nd2(path, frames, milliseconds, pixel_size):
+    """Write T×Y×X as JPEG 2000 boxes with notes in XML, and a map of them at the end."""
+
+    def xml(value, name="variant"):
+        if isinstance(value, dict):
+            return f"<{name}>{''.join(xml(each, key) for key, each in value.items())}</{name}>"
+        kind = {int: "lx_int32", float: "double", str: "CLxStringW"}[type(value)]
+        return f'<{name} runtype="{kind}" value="{value}"/>'
+
+    count, height, width = frames.shape
+    size = struct.pack(">I4siihBBxx", 22, b"ihdr", height, width, 1, 15, 7)
+    period = {"uiCount": count, "dStart": 0.0, "dPeriod": 1.0, "dDuration": 0.0}
+    loop = {"eType": 8, "uLoopPars": {"pPeriod": {"_00": period, "_01": period}}}
+    plane = {"sOpticalConfigName": "GFP", "uiColor": 0x0080FF, "uiCompCount": 1}
+    planes = {"uiCount": 1, "uiCompCount": 1, "sPlane": {"_00": plane}}
+    boxes = [(b"jP  ", b"", b"\r\n\x87\n"), (b"jp2h", b"", size)]
+    boxes.append((b"xml ", b"AIMD", xml({"LoopNo00": loop, "Version": "1"}).encode()))
+    for frame, time in zip(frames, milliseconds, strict=True):
+        notes = {"dTimeMSec": float(time), "dCalibration": pixel_size, "sPicturePlanes": planes}
+        boxes += [
+            (b"jp2c", b"LUNK", imagecodecs.jpeg2k_encode(frame, level=0, codecformat="j2k")),
+            (b"xml ", b"VCAL", xml({"dAspect": 1.0}).encode()),
+            (b"xml ", b"VIMD", xml(notes).encode()),
+        ]
+    content, index = b"", struct.pack(">I", len(boxes))
+    for kind, role, body in boxes:
+        index += struct.pack("<4s4sQ", kind, role, len(content))
+        content += struct.pack(">I4s", len(body) + 8, kind) + body
+    end = struct.pack("<32sQ", b"LABORATORY IMAGING ND BOX MAP 00", len(index) + 40)
+    path.write_bytes(content + index + end)

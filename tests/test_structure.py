@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -68,6 +70,12 @@ def test_no_modules_import_each_other():
                 needs[module] |= {name if name in modules else node.module for name in names}
     order = list(graphlib.TopologicalSorter(needs).static_order())  # A cycle raises, and is named.
     assert order.index("lowlight_ext.engine.race") < order.index("lowlight_ext.engine.kernels")
+
+
+def test_reading_a_file_needs_no_torch():
+    script = "import sys; from lowlight_ext.formats import dispatch, registry; "
+    script += "[each.reader for each in registry.FORMATS]; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
 @pytest.mark.parametrize("package", ["pipeline", "formats", "runs"])

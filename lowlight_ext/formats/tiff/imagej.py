@@ -18,11 +18,13 @@ from lowlight_ext.formats.document import (
     Series,
     Step,
 )
+from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.tiff.tags import COLOUR_MAP
 from lowlight_ext.image.ranges import dtype_white
 
 ORDER = "TZCYXS"
-_LAYOUT = {"ImageJ", "images", "channels", "slices", "frames", "hyperstack"}
+_COUNTS = ("images", "channels", "slices", "frames")
+_LAYOUT = {"ImageJ", *_COUNTS, "hyperstack"}
 _OF_OLD_VALUES = {"min", "max", "Ranges", "vunit", "cf", *(f"c{power}" for power in range(10))}
 _RECORD_LINE = f"{RECORD_KEY} = "
 # Its last release for Python 3.11 does not.
@@ -42,6 +44,23 @@ def is_composite(page: tifffile.TiffPage) -> bool:
     metadata = page.parent.imagej_metadata or {}
     are_stains = page.bitspersample != 8 or metadata.get("mode") == "composite"
     return are_stains and 1 < page.samplesperpixel == metadata.get("channels")
+
+
+def check_planes(file: tifffile.TiffFile, stored: tifffile.TiffPageSeries) -> None:
+    """tifffile follows the description, and would drop pages or read other bytes as pixels."""
+    metadata, page, pages = file.imagej_metadata or {}, file.pages.first, len(file.pages)
+    planes = stored.size // page.size
+    # Past 4 GB, ImageJ lists only the first page.
+    has_them = stored.kind == "imagej" and (pages == planes or stored.is_truncated)
+    if not has_them or metadata.get("images", planes) not in (
+        planes,
+        planes * page.samplesperpixel,
+    ):
+        counts = (f"{key}={metadata[key]}" for key in _COUNTS if key in metadata)
+        raise ContentError(
+            f"it is cut short or damaged: its ImageJ description ({', '.join(counts)}) does not "
+            f"fit its {pages} page{'s' * (pages > 1)}"
+        )
 
 
 def describe(file: tifffile.TiffFile, series: Series) -> Document:

@@ -1,4 +1,4 @@
-"""The metadata that Zeiss, MetaMorph and Micro-Manager put into their TIFFs."""
+"""The metadata that makers of microscopes put into their TIFFs."""
 
 import contextlib
 import re
@@ -10,11 +10,11 @@ import tifffile
 
 from lowlight_ext.formats import units
 from lowlight_ext.formats.document import Series
-from lowlight_ext.formats.scenes import split
-from lowlight_ext.formats.views import OnDemand
+from lowlight_ext.formats.scenes import split, timed
+from lowlight_ext.formats.tiff import micro_manager
 
-MICRO_MANAGER = ("mmstack", "ndtiff")
-KINDS = ("lsm", "stk", *MICRO_MANAGER)
+_ZEISS_WIDTH = 1024  # For which its electron microscopes state the size of a pixel.
+KINDS = ("lsm", "stk", *micro_manager.KINDS)
 
 
 def describe(
@@ -26,8 +26,7 @@ def describe(
         return split(_lsm(file.lsm_metadata or {}, whole))
     if stored.kind == "stk":
         return split(_stk(file.stk_metadata or {}, whole))
-    summary = (file.micromanager_metadata or {}).get("Summary", {})
-    return _acquired(stored, _micro_manager(summary, whole))
+    return micro_manager.describe(file, stored, whole)
 
 
 def with_metaseries(file: tifffile.TiffFile, series: Series) -> Series:
@@ -51,15 +50,24 @@ def with_slide_scale(file: tifffile.TiffFile, series: Series) -> Series:
     return replace(series, steps=units.steps("µm", X=float(stated[1]), Y=float(stated[1])))
 
 
+def with_scan_scale(file: tifffile.TiffFile, series: Series) -> Series:
+    """Scanning electron microscopes of FEI and Zeiss leave a printer's resolution in the tags."""
+    side = (file.fei_metadata or {}).get("Scan", {}).get("PixelWidth")
+    if len(numbers := (file.sem_metadata or {}).get("", ())) > 3:
+        side = numbers[3] * _ZEISS_WIDTH / series.size("X")
+    return replace(series, steps=units.steps("m", X=side, Y=side)) if side else series
+
+
 def _lsm(metadata: dict[str, Any], series: Series) -> Series:
     sizes = {axis: metadata.get(f"VoxelSize{axis}") for axis in "XYZ" if axis in series.axes}
     channels = metadata.get("ChannelColors") or {}
-    return replace(
+    series = replace(
         series,
         steps=units.steps("m", **sizes) | units.steps("s", T=metadata.get("TimeIntervall")),
         channel_names=tuple(channels.get("ColorNames", ())),
         channel_colours=tuple((r, g, b) for r, g, b, *_ in channels.get("Colors", ())),
     )
+    return timed(series, metadata.get("TimeStamps", ()))
 
 
 def _stk(metadata: dict[str, Any], series: Series) -> Series:
@@ -67,39 +75,8 @@ def _stk(metadata: dict[str, Any], series: Series) -> Series:
     if metadata.get("SpatialCalibration"):
         sizes = {axis: metadata.get(f"{axis}Calibration") for axis in "XY"}
         steps |= units.steps(units.symbol(metadata.get("CalibrationUnits")), **sizes)
-    if "T" in series.axes:
-        steps |= units.steps("ms", T=np.median(np.diff(metadata["TimeCreated"].astype(float))))
-    return replace(series, steps=steps)
-
-
-def _micro_manager(summary: dict[str, Any], series: Series) -> Series:
-    side = summary.get("PixelSize_um")
-    steps = series.steps | units.steps("µm", X=side, Y=side, Z=summary.get("z-step_um"))
-    steps |= units.steps("ms", T=summary.get("Interval_ms") or summary.get("WaitInterval"))
-    colours = [code for code in summary.get("ChColors") or () if isinstance(code, int)]
-    return replace(
-        series,
-        steps=steps,
-        channel_names=tuple(map(str, summary.get("ChNames") or ())),
-        channel_colours=tuple((code >> 16 & 255, code >> 8 & 255, code & 255) for code in colours),
+    # The stamps are the time of day, and start again at midnight.
+    seconds = np.unwrap(
+        np.divide(metadata.get("TimeCreated", ()), 1000), period=units.TIMES["d"][1]
     )
-
-
-def _acquired(stored: tifffile.TiffPageSeries, whole: Series) -> list[Series]:
-    """A run that was stopped early promises times and positions that it never took."""
-    outer = whole.axes[: -len(stored.keyframe.shape)]
-    taken = np.array([page is not None for page in stored]).reshape(stored.shape[: len(outer)])
-    within = [axis for axis, letter in enumerate(outer) if letter in "TZCQ"]
-    by_position = np.moveaxis(taken, within, range(-len(within), 0))
-    by_position = by_position.reshape(-1, *(taken.shape[axis] for axis in within))
-    letters = [outer[axis] for axis in within]
-    found = []
-    for series, planes in zip(split(whole), by_position, strict=True):
-        if planes.any() and "T" in series.axes:
-            shape, source = list(series.pixels.shape), series.pixels
-            shape[series.axes.index("T")] = int(np.nonzero(planes)[letters.index("T")].max()) + 1
-            series = replace(
-                series, pixels=OnDemand(tuple(shape), source.dtype, source.__getitem__)
-            )
-        found += [series] if planes.any() else []
-    return found
+    return timed(replace(series, steps=steps), seconds)

@@ -10,10 +10,13 @@ import tifffile
 from lowlight_ext.formats.document import RECORD_KEY, Document, Series
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import interpret
-from lowlight_ext.formats.tiff import imagej, makers, ome_reader, structure, tags
+from lowlight_ext.formats.scenes import split
+from lowlight_ext.formats.tiff import imagej, makers, micro_manager, ome_reader, structure, tags
 from lowlight_ext.formats.tiff.pixels import Decoder
 
 _NOT_THE_SPECIMEN = ("Thumbnail", "Label", "Macro", "Map", "Overview")
+# tifffile's phases, regions, mosaics and angles count images that are not neighbours.
+_LETTERS = {letter: letter for letter in "TZCYXS"} | dict.fromkeys("PRMA", "P")
 _SLIDES = ("svs", "scn", "qpi", "ndpi", "bif", "philips", "avs")
 
 
@@ -26,13 +29,16 @@ class Native(NamedTuple):
 
 def read(path: Path, resources: ExitStack) -> Document:
     file, xml = _opened(path, resources)
+    micro_manager.check_index(file)
+    if xml and not file.is_mmstack and not file.is_shaped:
+        ome_reader.check_sizes(xml, file)
     found = _specimens(file)
     tags.refuse_raw(path, [each.keyframe for each in file.series])
     kind, decoder = found[0].kind, Decoder()
-    if file.is_imagej and kind in ("generic", "uniform"):
-        raise ContentError("it is cut short, or lacks planes that its ImageJ description lists")
+    if file.is_imagej and kind in ("imagej", "generic", "uniform"):
+        imagej.check_planes(file, found[0])
     for level in (level for each in found for level in each.levels):
-        structure.check_series(level, gaps_allowed=kind in makers.MICRO_MANAGER)
+        structure.check_series(level, gaps_allowed=kind in micro_manager.KINDS)
     is_data = file.is_imagej or file.is_ome or kind in makers.KINDS
     series = [_series(decoder, each, is_data=is_data) for each in found]
     members = _members(file, found)
@@ -42,12 +48,14 @@ def read(path: Path, resources: ExitStack) -> Document:
             return replace(described, members=members)
         return Document("instrument", series, members=members)
     if kind == "ome":
-        return replace(ome_reader.describe(xml, series), members=members)
+        described = ome_reader.describe(xml, series)
+        series = [part for each in described.series for part in _within_five_axes(each)]
+        return replace(described, series=series, members=members)
     if kind == "imagej":
         return imagej.describe(file, series[0])
     if file.is_metaseries:
         series = [makers.with_metaseries(file, each) for each in series]
-    return _plain(file, found, series)
+    return _plain(file, found, [makers.with_scan_scale(file, each) for each in series])
 
 
 def _opened(path: Path, resources: ExitStack) -> tuple[tifffile.TiffFile, str]:
@@ -56,6 +64,7 @@ def _opened(path: Path, resources: ExitStack) -> tuple[tifffile.TiffFile, str]:
     def checked(path: Path, xml: str | None = None) -> tifffile.TiffFile:
         file = resources.enter_context(tifffile.TiffFile(path, omexml=xml))
         structure.check_pages(file)
+        structure.check_description(file)
         return file
 
     file = checked(path)
@@ -86,6 +95,13 @@ def _specimens(file: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
     return [each for each in found if not _is_accessory(each)] or found
 
 
+def _within_five_axes(series: Series) -> list[Series]:
+    """OME can fold further axes into its own. Where no letter is left for them, they are series."""
+    if len(set(series.axes) & set("TZ")) + sum(map(series.axes.count, "PQ")) <= 2:
+        return [series]
+    return split(replace(series, axes=series.axes.replace("Q", "P")))
+
+
 def _is_level(stored: tifffile.TiffPageSeries) -> bool:
     page = stored.keyframe
     return page.is_reduced or page.is_tiled or page.is_subifd
@@ -102,7 +118,7 @@ def _is_accessory(stored: tifffile.TiffPageSeries) -> bool:
 
 def _series(decoder: Decoder, stored: tifffile.TiffPageSeries, *, is_data: bool) -> Series:
     page = stored.keyframe
-    axes = "".join(letter if letter in "TZCYXS" else "Q" for letter in stored.axes)
+    axes = "".join(_LETTERS.get(letter, "Q") for letter in stored.axes)
     if _may_be_planes(stored):
         axes = axes.replace("S", "Q")
     elif stored.kind == "imagej" and imagej.is_composite(page):
@@ -121,6 +137,7 @@ def _series(decoder: Decoder, stored: tifffile.TiffPageSeries, *, is_data: bool)
         orientation=int(page.tags.valueof(tags.ORIENTATION, 1)),
         chunks=chunks,
     )
+    structure.check_compression(stored)
     return interpret(series, tags.encoding(page, has_samples="S" in axes, is_data=is_data))
 
 
