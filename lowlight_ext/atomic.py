@@ -6,8 +6,14 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 120  # dask gives a worker that is told to leave 30 to finish its task.
 
 
 class BusyError(FileExistsError):
@@ -21,9 +27,8 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
     It has the name of `target`, in a hidden folder beside it. Only a kill leaves that behind,
     and the next attempt at the same target removes it.
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
-    name = f".lowlight-partial-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}"
-    with _claim(target.with_name(f"{name}.lock"), target) as exclusive:
+    name = _hidden_name(target)
+    with claimed(target) as exclusive:
         # Asked again under the claim, as another writer may have finished since the caller asked.
         if not overwrite and target.exists():
             raise FileExistsError(f"{target} exists: pass --overwrite to replace it")
@@ -44,9 +49,38 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
             shutil.rmtree(staging, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def claimed(target: Path, *, wait: bool = False) -> Iterator[bool]:
+    """Keep others from claiming `target`, and yield whether the file system can."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+
+        def claim() -> bool:
+            lock = target.with_name(f"{_hidden_name(target)}.lock")
+            return stack.enter_context(_claim(lock, target))
+
+        yield when_free(claim) if wait else claim()
+
+
+def when_free(write: Callable[[], T]) -> T:
+    """Try again for a while as long as another run is writing the same target."""
+    deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.01
+    while True:
+        try:
+            return write()
+        except BusyError:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(pause := min(2 * pause, 1))
+
+
 def write_bytes(target: Path, content: bytes) -> None:
     with replacing(target) as path:
         path.write_bytes(content)
+
+
+def _hidden_name(target: Path) -> str:
+    return f".lowlight-partial-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}"
 
 
 def _publish(made: Path, target: Path) -> None:

@@ -16,6 +16,8 @@ class Details(QWidget):
     def __init__(self, say: Callable[[str], None]) -> None:
         super().__init__()
         self._say = say
+        self.groups = parts.status_line()
+        self.groups.setToolTip("Which layers belong together, and the model that they got")
         self.plot = Plot("The tone curve, over the histogram (log counts) of the denoised input")
         self.copy_methods = PushButton(
             text="Copy methods", tooltip="Copy a sentence for the methods section of a paper"
@@ -31,6 +33,7 @@ class Details(QWidget):
         self.copy_call.clicked.connect(lambda: self._copy("call"))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.groups)
         layout.addWidget(self.plot)
         layout.addWidget(parts.row(self.copy_methods.native, self.copy_call.native))
         layout.addWidget(self.save_recipe.native)
@@ -39,6 +42,7 @@ class Details(QWidget):
 
     def present(self, summary: Summary) -> None:
         self._summary = summary
+        self.groups.setText(summary.groups)
         counts = np.log1p(summary.histogram)
         black, white = (f"{limit:.5g}" for limit in summary.limits)
         name = self.fontMetrics().elidedText(summary.name, Qt.TextElideMode.ElideMiddle, 150)

@@ -42,6 +42,8 @@ class Snapshot:
 class Summary:
     """What was done, for the widget to show. The plot is of one of the layers."""
 
+    groups: str
+    """Which layers belong together, and the model that each group got."""
     methods: str
     call: str
     recipe: "Recipe | None"

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from lowlight_ext.viewer import Enhanced, Layer, one_recipe
+from lowlight_ext.viewer import Assigned, Enhanced, Layer, describe_groups, one_recipe
 from napari_lowlight.messages import Settings, Summary
 
 _BINS = 64
@@ -14,7 +14,7 @@ _BINS = 64
 def summarise(
     layers: Sequence[Layer],
     done: Sequence[Enhanced],
-    peers: Sequence[list[int]],
+    assigned: Sequence[Assigned],
     settings: Settings,
     *,
     one_plane: bool,
@@ -30,12 +30,14 @@ def summarise(
     for number, (layer, result) in enumerate(zip(layers, done, strict=True)):
         spans = ", ".join(f"{span.start}:{span.stop}" for span in result.region)
         name = f"result_{number + 1}" if len(layers) > 1 else "result"
-        analysis, call = _python(layer, result, [layers[peer] for peer in peers[number]], settings)
+        peers = [layers[peer] for peer in assigned[number].peers]
+        analysis, call = _python(layer, result, peers, settings)
         lines += [*analysis, f"{name} = {call}{f'[{spans}]' * one_plane}"]
     return Summary(
+        describe_groups(layers, assigned),
         "\n".join(dict.fromkeys(sentences)),
         "\n".join(lines),
-        one_recipe(layers, [each.recipe for each in done]),
+        one_recipe(assigned, [each.recipe for each in done]),
         layers[-1].name,
         ranges[min(layers[-1].channel, len(ranges) - 1)],
         np.histogram(before, _BINS, (0, 1))[0],

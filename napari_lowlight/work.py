@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lowlight_ext import Recipe, enhance_file
+from lowlight_ext import Recipe
 from lowlight_ext.viewer import (
     CHANNEL_KEY,
     CONTRAST_LIMITS,
@@ -16,6 +16,7 @@ from lowlight_ext.viewer import (
     Layer,
     Previewer,
     analyze_layers,
+    enhance_files,
     enhance_layer,
     load_for_layers,
 )
@@ -41,8 +42,7 @@ def preview(
         previewer.show(layer, view, removed=settings.removed, **settings.adjustable)
         for (_, previewer), layer, view in zip(kept, layers, views, strict=True)
     ]
-    peers = [each.peers for each, _ in kept]
-    summary = summarise(layers, shown, peers, settings, one_plane=False)
+    summary = summarise(layers, shown, [each for each, _ in kept], settings, one_plane=False)
     return list(map(_result, layers, shown)), summary
 
 
@@ -76,9 +76,7 @@ def enhance_layers(
                 report=report,
             )
         )
-    summary = summarise(
-        layers, done, [each.peers for each in assigned], settings, one_plane=one_plane
-    )
+    summary = summarise(layers, done, assigned, settings, one_plane=one_plane)
     return list(map(_result, layers, done)), summary
 
 
@@ -99,10 +97,7 @@ def enhance_folder(source: Path, target: Path, settings: Settings, task: Task[An
         options = {"recipe": Recipe.load(settings.recipe)}
     elif options["in_range"] == CONTRAST_LIMITS:
         raise ValueError("files have no contrast limits. Save a recipe, and choose that instead.")
-    written = enhance_file(
-        source, target, resume=True, progress=report, device=settings.device, **options
-    )
-    return f"Wrote {len(written)} file{'s' * (len(written) != 1)} into {target}."
+    return enhance_files(source, target, device=settings.device, report=report, **options)
 
 
 def described(snapshots: Sequence[Snapshot], settings: Settings, task: Task[Any]) -> list[Layer]:

@@ -88,15 +88,15 @@ def _describe_files(
     from lowlight_ext.runs.api import image_paths
     from lowlight_ext.runs.channels import checked_pattern
     from lowlight_ext.runs.describe import describe
-    from lowlight_ext.runs.failures import Failures
+    from lowlight_ext.runs.plan import Entry, Item, RunPlan
     from lowlight_ext.runs.settings import Settings
 
     settings = Settings(Options.checked(**options), None, axes, checked_pattern(channel_pattern))
-    files, failures = image_paths(inputs), Failures()
-    for file in files:
-        with failures.noting(file):
-            print(describe(file, settings), end="\n\n" if file != files[-1] else "\n")
-    failures.raise_any(len(files))
+    items = [Item(Entry(file)) for file in image_paths(inputs)]
+    for item in items:
+        with item.attempt():
+            print(describe(item.entry.path, settings), end="\n" if item is items[-1] else "\n\n")
+    RunPlan(items).raise_failures()
 
 
 def _describe_installation() -> None:

@@ -22,6 +22,14 @@ def joined(recipes: Mapping[str, Recipe]) -> Recipe:
     )
 
 
+def with_names(recipe: Recipe, names: Sequence[str]) -> Recipe:
+    """Name the channels of a recipe, if the names tell them apart."""
+    telling = (
+        not recipe.colour and all(names) and len(set(names)) == len(recipe.ranges) == len(names)
+    )
+    return replace(recipe, channel_names=tuple(names)) if telling else recipe
+
+
 def for_channels(recipe: Recipe, names: Sequence[str]) -> Recipe:
     """Return the part of a recipe for an image's channels. An empty name is an unknown channel.
 

@@ -22,5 +22,10 @@ def model_for(evidence: Sequence[float], *, colour: bool, company: float = 0.0) 
     return automatic(is_photo=colour and not stains.are_stains(evidence, company))
 
 
+def is_grey(image: Source, layout: Layout) -> bool:
+    """Return whether an RGB image holds one channel three times."""
+    return not any((cell.pixels != cell.pixels[0]).any() for cell in _cells(image, layout))
+
+
 def _cells(image: Source, layout: Layout) -> Iterator[Cell]:
     return sampling.sample(image, layout, 1, most=12)

@@ -18,6 +18,8 @@ from lowlight_ext.runs import folders, inventory
 from lowlight_ext.runs.batch import Batch
 from lowlight_ext.runs.channels import checked_pattern
 from lowlight_ext.runs.experiment import analyze_together
+from lowlight_ext.runs.plan import Status
+from lowlight_ext.runs.progress import Progress, progress_bar
 from lowlight_ext.runs.settings import Settings
 from lowlight_ext.runs.site import entered
 
@@ -40,7 +42,7 @@ def enhance_file(
     resume: bool = False,
     each: bool = False,
     metadata: bool = True,
-    progress: inventory.Progress = None,
+    progress: Progress = None,
     scheduler: Scheduler = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
@@ -72,12 +74,12 @@ def enhance_file(
         Such as ".ome.tif", for the files written into a folder. By default each keeps its own,
         and a format that is only read becomes OME-TIFF, or JPEG or PNG if it is for photos.
     overwrite : bool
-        Replace existing outputs.
+        Replace existing outputs. In a folder, an image that is no result is never replaced.
     resume : bool
         Skip the outputs that an earlier run has made from the same input in the same way.
     each : bool
         Adjust each file on its own, as photos are. By default, micrographs of one dtype, plane
-        size and channel share a recipe, which is saved in the output folder.
+        size and channel share a recipe, which is saved in the output folder for later runs.
     metadata : bool
         False leaves out Exif, XMP, IPTC and all other text of the input, and so any location.
     progress : bool or function
@@ -107,7 +109,9 @@ def enhance_file(
     sources, asked_for = _paths(source, scheduler), Path(target)
     (place,) = _paths(asked_for, scheduler)
     with entered(scheduler, settings, sources, place) as site:
-        written = Batch(site, overwrite, resume, each, progress).run(sources, place, suffix)
+        plan = Batch(site, overwrite, resume, each, progress).run(sources, place, suffix)
+    plan.raise_failures()
+    written = [item.output for item in plan.having(Status.WRITTEN)]
     return written if place == asked_for else [asked_for / p.relative_to(place) for p in written]
 
 
@@ -116,7 +120,7 @@ def analyze_files(
     *,
     axes: str | None = None,
     channel_pattern: str | None = None,
-    progress: inventory.Progress = None,
+    progress: Progress = None,
     scheduler: Scheduler = None,
     model: ModelName = "auto",
     channel_axis: ChannelAxis = "auto",
@@ -137,13 +141,13 @@ def analyze_files(
     settings = Settings(asked, None, axes, checked_pattern(channel_pattern), device=device)
     sources = _paths(source, scheduler)
     with entered(scheduler, settings, sources) as site:
-        found = inventory.take(sources, site.settings, progress, site.workers)
-        found.failures.raise_any(found.total)
-        if not found.entries:
+        plan = inventory.take(sources, site.settings, progress, site.workers)
+        plan.raise_failures()
+        if not plan.items:
             advice = "pass the originals, or name the files"
             raise ValueError(f"there are only results to analyze: {advice}")
-        with inventory.progress_bar(progress, len(found.entries), "Analysing") as bar:
-            return analyze_together(found, site.settings, site.workers, bar.update)
+        with progress_bar(progress, len(plan.items), "Analysing") as bar:
+            return analyze_together(plan, site.settings, site.workers, bar.update)
 
 
 def read_record(path: PathLike) -> Record:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor
 from dataclasses import dataclass, replace
@@ -13,8 +12,7 @@ from typing import Any, TypeVar
 
 from distributed import Client, KilledWorker
 
-from lowlight_ext.atomic import BusyError
-from lowlight_ext.runs import resuming, spread
+from lowlight_ext.runs import spread
 from lowlight_ext.runs.convert import Done
 from lowlight_ext.runs.failures import RunError
 from lowlight_ext.runs.jobs import Job, Report
@@ -26,7 +24,6 @@ T = TypeVar("T")
 
 _AHEAD = 64  # Of tasks whose results are samples, a few megabytes each.
 _FILES_AHEAD = 2**14  # So that a slow file does not leave the other workers idle.
-_PATIENCE_SECONDS = 120  # dask gives a worker that is told to leave 30 to finish its task.
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +43,7 @@ class Cluster:
         shared = [job for job in jobs if spread.is_worthwhile(job, all_bytes)]
         whole = [job for job in jobs if not spread.is_worthwhile(job, all_bytes)]
         theirs = (replace(j, settings=replace(j.settings, device=self.device)) for j in whole)
-        outcomes = workers.run(partial(_repeatable, job) for job in theirs)
+        outcomes = workers.run(job.run_beside_others for job in theirs)
         for job, outcome in zip(whole, outcomes, strict=True):
             begin(job)
             yield job, outcome
@@ -190,19 +187,3 @@ def _if_met(needs: _Needs, task: Task[T]) -> T:
     if problem := needs.unmet():
         raise RunError(f"a worker {problem}")
     return task()
-
-
-def _repeatable(job: Job) -> Done | None:
-    """A worker may have died after it wrote the target, or be writing it still as it leaves."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        try:
-            return job.run()
-        except BusyError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(1)
-        except FileExistsError:
-            if job.resumed or resuming.shortfall(job.target, job.settings, job.work()):
-                raise
-            return Done(resuming.recipes_in(job.target), [])

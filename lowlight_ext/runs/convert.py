@@ -18,6 +18,7 @@ from lowlight_ext.pipeline import colours, loop
 from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.runs.failures import writing
 from lowlight_ext.runs.settings import Settings, Settled
 
 _LOADED_BYTES = 2**26
@@ -43,6 +44,7 @@ class Conversion:
         target: Path,
         settings: Settings,
         prescribed: Sequence[Recipe | None],
+        models: Sequence[str],
         work: Work,
         report: Callable[[float], None],
     ) -> None:
@@ -57,7 +59,7 @@ class Conversion:
         self.plans = [
             Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
             for (series, layout, _), recipe in zip(
-                images, _completed(images, prescribed, settings), strict=True
+                images, _completed(images, prescribed, models, settings), strict=True
             )
         ]
         written = [i.series if settings.metadata else privacy.bare_series(i.series) for i in images]
@@ -67,7 +69,8 @@ class Conversion:
             self.outputs.append(self._output(series, self.plans[number]))
 
     def write(self, *, overwrite: bool) -> Done:
-        dispatch.write(self._target, self.document, self.outputs, overwrite=overwrite)
+        with writing(self._target):
+            dispatch.write(self._target, self.document, self.outputs, overwrite=overwrite)
         return self.done
 
     def in_memory(self) -> Self:
@@ -117,16 +120,20 @@ def _is_worth_loading(document: Document) -> bool:
 
 
 def _completed(
-    images: list[Settled], prescribed: Sequence[Recipe | None], settings: Settings
+    images: list[Settled],
+    prescribed: Sequence[Recipe | None],
+    models: Sequence[str],
+    settings: Settings,
 ) -> list[Recipe]:
     """Series of one kind share a recipe, as they are mostly positions in one experiment."""
     kinds = [(s.pixels.dtype, layout.colour, channels) for s, layout, channels in images]
     own: dict[object, Recipe] = {}
-    for kind, recipe in zip(kinds, prescribed, strict=True):
+    for kind, recipe, model in zip(kinds, prescribed, models, strict=True):
         if recipe is None and kind not in own:
             alike = [image for image, other in zip(images, kinds, strict=True) if other == kind]
             inputs = [(image.series.pixels, image.layout) for image in alike]
-            own[kind] = make_recipe(inputs, len(inputs), settings.options, settings.chosen_device)
+            device = settings.chosen_device
+            own[kind] = make_recipe(inputs, len(inputs), settings.options, device, model)
     return [recipe or own[kind] for kind, recipe in zip(kinds, prescribed, strict=True)]
 
 

@@ -30,41 +30,17 @@ def naming(file: Path) -> Iterator[None]:
         raise ValueError(f"{file}: {cause or type(error).__name__}") from error
 
 
-def _drop_frames(error: BaseException | None) -> None:
-    """They would hold a file's pixels until the run ends. Clearing them would close generators."""
-    while error is not None:
-        error.__traceback__ = None
-        error = error.__cause__ or error.__context__
-
-
-class Failures:
-    def __init__(self) -> None:
-        self.errors: dict[Path, Exception] = {}
-
-    def __contains__(self, file: Path) -> bool:
-        return file in self.errors
-
-    @contextlib.contextmanager
-    def noting(self, file: Path) -> Iterator[None]:
-        try:
-            with naming(file):
-                yield
-        except RunError:
+@contextlib.contextmanager
+def writing(what: Path | str) -> Iterator[None]:
+    """Word the system's errors, which would name a hidden folder or nothing."""
+    try:
+        yield
+    except OSError as error:
+        if not error.strerror:
             raise
-        except (OSError, ValueError) as error:
-            _drop_frames(error)
-            self.errors[file] = error
-
-    def raise_any(self, total: int) -> None:
-        errors = [self.errors[file] for file in sorted(self.errors)]
-        if len(errors) == total == 1:
-            raise errors[0]
-        if errors:
-            only_taken = all(isinstance(error, FileExistsError) for error in errors)
-            lines = [f"{len(errors)} of {total} files failed:", *map(str, errors)]
-            raise (FileExistsError if only_taken else ValueError)("\n".join(lines))
+        raise OSError(f"cannot write {what}: {error.strerror}") from error
 
 
-def some_of(files: Sequence[Path]) -> str:
-    more = f" and {len(files) - _MOST_NAMED} more" if len(files) > _MOST_NAMED else ""
-    return printable(", ".join(map(str, files[:_MOST_NAMED]))) + more
+def some_of(files: Sequence[Path | str], most: int = _MOST_NAMED) -> str:
+    more = f" and {len(files) - most} more" if len(files) > most else ""
+    return printable(", ".join(map(str, files[:most]))) + more

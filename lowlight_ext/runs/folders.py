@@ -3,10 +3,11 @@
 import functools
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from lowlight_ext.formats.registry import (
     RAW_SUFFIXES,
@@ -16,6 +17,8 @@ from lowlight_ext.formats.registry import (
     format_of,
     is_zarr,
 )
+
+Key = TypeVar("Key")
 
 # What lies beside images as a matter of course, and that nobody takes for one.
 _NOTES = {".txt", ".md", ".log", ".csv", ".tsv", ".xlsx", ".json", ".xml", ".yaml", ".yml", ".ini"}
@@ -112,8 +115,8 @@ def outputs_in(target: Path, wishes: Sequence[tuple[Path, str]], suffix: str | N
     ]
 
 
-def check_distinct(outputs: Mapping[Path, Path], inputs: Sequence[Path]) -> None:
-    """No output, given with its source, is an input or that of another."""
+def clashes(outputs: Mapping[Key, Path], inputs: Sequence[Path]) -> list[list[Key]]:
+    """Return those that have one output. An output that is an input refuses them all."""
     real_folder = functools.cache(_real)
 
     def real(path: Path) -> Path:
@@ -127,21 +130,20 @@ def check_distinct(outputs: Mapping[Path, Path], inputs: Sequence[Path]) -> None
     identities = {_identity(source): source for source in inputs}
     homes = {real(source).parent: source for source in inputs}
     around_inputs = {key: source for home, source in homes.items() for key in around(home)}
-    writers: dict[str, Path] = {}
-    for source, output in outputs.items():
+    writers: dict[str, list[Key]] = defaultdict(list)
+    for key, output in outputs.items():
         format_for(output)
         place, own = real(output), [_identity(output)] if output.exists() else []
-        harmed = [identities[key] for key in own + around(place.parent) if key in identities]
-        harmed += [around_inputs[key] for key in own if key in around_inputs]
+        harmed = [identities[each] for each in own + around(place.parent) if each in identities]
+        harmed += [around_inputs[each] for each in own if each in around_inputs]
         if harmed:
             raise ValueError(f"writing {output} would change the input {harmed[0]}: choose another")
-        if (name := _spelling(place)) in writers:
-            raise ValueError(f"{writers[name]} and {source} would both be written to {output}")
-        writers[name] = source
+        writers[_spelling(place)].append(key)
+    return [keys for keys in writers.values() if len(keys) > 1]
 
 
-def lies_in(path: Path, sources: Sequence[Path]) -> bool:
-    return any(_real(path).is_relative_to(_real(each)) for each in sources if is_folder(each))
+def lies_in(path: Path, folders: Sequence[Path]) -> bool:
+    return any(_real(path).is_relative_to(_real(each)) for each in folders)
 
 
 def _is_recognised(path: Path) -> bool:

@@ -4,108 +4,33 @@ import contextlib
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tqdm.auto import tqdm
+from PIL.ExifTags import Base
 
-from lowlight_ext.formats import dispatch
+from lowlight_ext.formats import dispatch, exif
 from lowlight_ext.formats.document import Document
 from lowlight_ext.formats.quiet import warn
 from lowlight_ext.formats.registry import WRITABLE, format_for, format_of
-from lowlight_ext.methods import load_method
-from lowlight_ext.pipeline.choice import choose_model
+from lowlight_ext.pipeline.choice import evidence_in, is_grey
 from lowlight_ext.runs import fingerprints
+from lowlight_ext.runs.channels import channel_of, open_stem
 from lowlight_ext.runs.convert import outline
-from lowlight_ext.runs.failures import Failures, some_of
+from lowlight_ext.runs.failures import some_of
 from lowlight_ext.runs.folders import Listing, is_folder
+from lowlight_ext.runs.groups import Kind, Traits
+from lowlight_ext.runs.plan import Entry, Item, RunPlan
+from lowlight_ext.runs.progress import Progress, progress_bar
 from lowlight_ext.runs.settings import Settings, Settled
-from lowlight_ext.workers import IN_TURN, Task, Workers
+from lowlight_ext.workers import Task, Workers
 
 _SMALL_BYTES, _KEPT_BYTES = 2**20, 2**28  # Of a file that stays in memory, and of all together.
 _METADATA_BYTES = 2**14  # About what describing one takes.
 _SIZES_ASKED = 32
-
-
-class Kind(NamedTuple):
-    """What images have in common if they come from one acquisition."""
-
-    dtype: str
-    plane: tuple[int, int]
-    colour: bool
-    channels: tuple[str, ...]
-
-
-@dataclass
-class Entry:
-    path: Path
-    name: Path
-    """Its place in the folder that it was found in."""
-    suffix: str
-    """That of its result, unless the user names another."""
-    files: tuple[Path, ...]
-    """All that its pixels lie in."""
-    kinds: tuple[Kind, ...]
-    """Of each series."""
-    shareable: tuple[bool, ...]
-    """Whether each is a micrograph, if that was asked."""
-    nbytes: int
-    """Of its pixels or of its result's, whichever is more."""
-    digest: str | None = None
-    """Of its files, once they have been read for that."""
-    loaded: Document | None = None
-    """A small file stays in memory, as opening it again would take as long as enhancing it."""
-
-    def fingerprint(self, workers: Workers = IN_TURN) -> str:
-        self.digest = self.digest or fingerprints.of_files(self.files, workers)
-        return self.digest
-
-    def opened(self) -> AbstractContextManager[Document]:
-        return contextlib.nullcontext(self.loaded) if self.loaded else dispatch.opened(self.path)
-
-
-@dataclass
-class Inventory:
-    entries: list[Entry] = field(default_factory=list)
-    failures: Failures = field(default_factory=Failures)
-
-    @property
-    def total(self) -> int:
-        return len({entry.path for entry in self.entries} | self.failures.errors.keys())
-
-    @property
-    def inputs(self) -> list[Path]:
-        unusable = [path for path in self.failures.errors if path.exists() and not is_folder(path)]
-        return [file for entry in self.entries for file in entry.files] + unusable
-
-
-Progress = bool | Callable[[float], None] | None
-
-
-class _Reported(tqdm):  # type: ignore[type-arg]
-    """Draws nothing, and tells a function the share that is done."""
-
-    def __init__(self, total: int, report: Callable[[float], None]) -> None:
-        super().__init__(total=total, disable=True)
-        self._report = report
-
-    def update(self, n: float | None = 1) -> None:
-        self.n += n or 0
-        self._report(self.n / (self.total or 1))
-
-
-def progress_bar(progress: Progress, total: int, doing: str) -> Any:
-    if callable(progress):
-        return _Reported(total, progress)
-    disable, layout = (
-        None if progress is None else not progress,
-        "{l_bar}{bar}| {elapsed}<{remaining}",
-    )
-    return tqdm(total=total, desc=doing, disable=disable, bar_format=layout, leave=not doing)
+_SERIES_JUDGED = 8  # Of a file, for the choice of the model.
 
 
 def take(
@@ -115,11 +40,10 @@ def take(
     workers: Workers,
     *,
     skip: Path | None = None,
-    sharing: bool = False,
-) -> Inventory:
+) -> RunPlan:
     """Open each input. In folders, earlier results and unknown formats are passed over."""
-    inventory = Inventory()
-    found = _listed(sources, skip, inventory.failures)
+    plan = RunPlan([])
+    found = _listed(sources, skip, plan)
     seen: set[Path] = set()  # The members of sets.
     asked: deque[Path] = deque()
     results, room = [], 0 if workers.is_remote else _KEPT_BYTES
@@ -129,7 +53,9 @@ def take(
             bar.update()
             if not seen or path.resolve() not in seen:
                 asked.append(path)
-                yield partial(_examined, path, name, is_named, settings, sharing, keep=room > 0)
+                # A lone photo is decoded whole to choose its model, and need not be so again.
+                most = (room > 0) * _SMALL_BYTES, room if len(found) == 1 else 0
+                yield partial(_examined, path, name, is_named, settings, most)
 
     sizes = [path.stat().st_size for path in itertools.islice(found, _SIZES_ASKED)]
     with progress_bar(progress, len(found), "Opening") as bar:
@@ -137,9 +63,10 @@ def take(
             path = asked.popleft()
             if seen and path.resolve() in seen:
                 continue
-            with inventory.failures.noting(path):
+            with (item := Item(Entry(path, files=(path,)))).attempt():
                 entry, members, left_out = examined()
                 seen |= {member.resolve() for member in members}
+                item.entry.files = members or (path,)
                 for part in left_out:
                     warn(f"left out of {path}: {part}")
                 if isinstance(entry, Exception):
@@ -147,11 +74,12 @@ def take(
                 if entry is None:
                     results.append(path)
                     continue
-                inventory.entries.append(entry)
+                item.entry = entry
                 room -= entry.nbytes + _METADATA_BYTES if entry.loaded else 0
+            plan.items.append(item)
     if results:
         warn(f"passed over what lowlight-ext has enhanced already: {some_of(results)}")
-    return inventory
+    return plan
 
 
 class _Examined(NamedTuple):
@@ -162,21 +90,23 @@ class _Examined(NamedTuple):
 
 
 def _examined(
-    path: Path, name: Path, is_named: bool, settings: Settings, sharing: bool, *, keep: bool
+    path: Path, name: Path, is_named: bool, settings: Settings, most: tuple[int, int]
 ) -> _Examined:
+    """`most` are the bytes up to which any file stays in memory, and a photo does."""
     with dispatch.opened(path) as document:
         if document.series[0].record is not None and not is_named:
             return _Examined(None)
         entry: Entry | Exception
         try:
-            entry = _entry(path, name, document, settings, sharing, keep)
+            kept = max(most) if document.kind == "picture" else most[0]
+            entry = _entry(path, name, document, settings, kept)
         except (OSError, ValueError) as error:
             entry = error
         return _Examined(entry, document.members, document.left_out)
 
 
 def _listed(
-    sources: Sequence[Path], skip: Path | None, failures: Failures
+    sources: Sequence[Path], skip: Path | None, plan: RunPlan
 ) -> dict[Path, tuple[Path, bool]]:
     """Return each file's place in its folder, and whether the user named it."""
     found, unknown = {}, []
@@ -188,7 +118,9 @@ def _listed(
             continue
         listing = Listing.of(source, skip)
         found |= {path: (path.relative_to(source), False) for path in listing.images}
-        failures.errors |= listing.unreadable
+        for path, error in listing.unreadable.items():
+            plan.items.append(Item(Entry(path)))
+            plan.items[-1].fail(error)
         unknown += listing.unknown
     for suffix in sorted({path.suffix.lower() for path in unknown}):
         alike = [path for path in unknown if path.suffix.lower() == suffix]
@@ -196,40 +128,49 @@ def _listed(
     return found
 
 
-def _entry(
-    path: Path, name: Path, document: Document, settings: Settings, sharing: bool, keep: bool
-) -> Entry:
-    files, digest = document.members or (path,), None
+def _entry(path: Path, name: Path, document: Document, settings: Settings, most_kept: int) -> Entry:
+    files, digest = document.members or (path,), ""
     nbytes = sum(
         math.prod(s.pixels.shape)
         * max(s.pixels.dtype.itemsize, outline(s, settings.options).dtype.itemsize)
         for s in document.series
     )
-    if keep := keep and nbytes <= _SMALL_BYTES:
+    if keep := nbytes <= most_kept:
         # In this order, a file that changes meanwhile is never taken for finished.
         digest, document = fingerprints.of_files(files), dispatch.loaded(document)
     images = settings.settle(path, document)
+    suffix, traits = (
+        _suffix(path, document, images, settings),
+        _traits(path, document, images, settings),
+    )
+    return Entry(
+        path, name, suffix, files, tuple(traits), nbytes, digest, document if keep else None
+    )
+
+
+def _traits(
+    path: Path, document: Document, images: list[Settled], settings: Settings
+) -> Iterator[Traits]:
     planes: dict[object, tuple[int, int]] = {}
-    kinds = []
-    for series, layout, channels in images:
-        dtype = series.pixels.dtype.name
+    for number, (series, layout, channels) in enumerate(images):
+        dtype, evidence = series.pixels.dtype.name, None
+        if layout.colour and settings.options.model == "auto":
+            channels = (_grey_stain(path, images[number], settings),) * len(channels)
+            if number < _SERIES_JUDGED or (dtype, True, channels) not in planes:
+                from_camera = document.kind == "picture" and Base.Make in exif.parsed(series.exif)
+                evidence = evidence_in(series.pixels, layout, from_camera=from_camera)
         # The scenes of one file belong together whatever their sizes.
         plane = planes.setdefault((dtype, layout.colour, channels), layout.plane_shape)
-        kinds.append(Kind(dtype, plane, layout.colour, channels))
-    firsts = {kind: images[kinds.index(kind)] for kind in set(kinds)}
-    shared = {kind: sharing and _is_micrograph(image, settings) for kind, image in firsts.items()}
-    suffix, shareable = (
-        _suffix(path, document, images, settings),
-        tuple(map(shared.__getitem__, kinds)),
-    )
-    loaded = document if keep else None
-    return Entry(path, name, suffix, files, tuple(kinds), shareable, nbytes, digest, loaded)
+        stem = "" if settings.channel_pattern else open_stem(path, series)
+        yield Traits(Kind(dtype, plane, layout.colour, channels), stem, evidence)
 
 
-def _is_micrograph(image: Settled, settings: Settings) -> bool:
-    model = settings.options.model
-    model = choose_model(image.series.pixels, image.layout) if model == "auto" else model
-    return not load_method(model, settings.chosen_device).colour
+def _grey_stain(path: Path, image: Settled, settings: Settings) -> str:
+    """Return the channel of a file that holds one as grey RGB, where no colour sets it apart."""
+    with contextlib.suppress(ValueError):  # A pattern need not fit RGB files.
+        name = channel_of(path, image.series, settings.channel_pattern)
+        return name if name and is_grey(image.series.pixels, image.layout) else ""
+    return ""
 
 
 def _suffix(path: Path, document: Document, images: list[Settled], settings: Settings) -> str:

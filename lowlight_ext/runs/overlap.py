@@ -40,7 +40,7 @@ def run(
             if work is None:
                 outcome.set_result(None)
             elif document is None:
-                outcome.set_result(replace(job, resumed=False).run(report))
+                outcome.set_result(replace(job, resume=False).run(report))
             else:
                 conversion = job.conversion(document, work, report).in_memory()
                 outcome = workers.executor.submit(conversion.write, overwrite=job.overwrite)

@@ -10,7 +10,7 @@ from lowlight_ext.formats.document import WORK_KEY, Document, Work
 from lowlight_ext.formats.views import blocks
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs import fingerprints
-from lowlight_ext.runs.inventory import Entry
+from lowlight_ext.runs.plan import Entry
 from lowlight_ext.runs.settings import Settings
 
 OTHER_SETTINGS = "was not made with these options, recipe and weights"
@@ -18,11 +18,10 @@ OTHER_SETTINGS = "was not made with these options, recipe and weights"
 
 def work_of(entry: Entry, settings: Settings, prescribed: Sequence[Recipe | None]) -> Work:
     """Digest all that a result depends on, but for the weights, which its record names."""
-    numbers = [r and (r.ranges, r.noise, list(map(asdict, r.curves))) for r in prescribed]
     return {
         "settings": settings.fingerprint,
         "input": entry.fingerprint(),
-        "ranges": fingerprints.of_values(numbers),
+        "ranges": fingerprints.of_values(list(map(_numbers, prescribed))),
     }
 
 
@@ -35,7 +34,9 @@ def has_other_settings(output: Path, settings: Settings) -> bool:
         return False
 
 
-def shortfall(output: Path, settings: Settings, work: Work) -> str | None:
+def shortfall(
+    output: Path, settings: Settings, work: Work, prescribed: Sequence[Recipe | None]
+) -> str | None:
     """Return why an output does not count as done, if it does not."""
     try:
         with dispatch.opened(output) as document:
@@ -44,7 +45,7 @@ def shortfall(output: Path, settings: Settings, work: Work) -> str | None:
             found = (document.series[0].record or {})[WORK_KEY]
             if found.get("input") != work["input"]:
                 return "was made from another input"
-            if found != work:
+            if found != work and not _has_recipes(document, prescribed):
                 return "was made with another recipe"
             _read_through(document)
     except ValueError as error:
@@ -83,6 +84,17 @@ def _made_with(document: Document, settings: Settings) -> bool:
         and settings.has_weights_of(Recipe.from_record(record))
         for series in document.series
     )
+
+
+def _numbers(recipe: Recipe | None) -> object:
+    return recipe and (recipe.ranges, recipe.noise, list(map(asdict, recipe.curves)))
+
+
+def _has_recipes(document: Document, prescribed: Sequence[Recipe | None]) -> bool:
+    """Their digest differs if a release has added parameters, or the file was alone at first."""
+    stored = (Recipe.from_record(series.record or {}) for series in document.series)
+    pairs = itertools.zip_longest(stored, prescribed)
+    return any(prescribed) and all(not due or _numbers(due) == _numbers(own) for own, due in pairs)
 
 
 def _read_through(document: Document) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from lowlight_ext import catalogue
 from lowlight_ext.engine import choose_device
 from lowlight_ext.formats.document import Document, Series
 from lowlight_ext.image.axes import Layout
@@ -17,6 +18,10 @@ from lowlight_ext.pipeline.fit import method_for
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs import fingerprints
 from lowlight_ext.runs.channels import channel_of
+
+# Any other option is digested only where it is set, so that a new one ends no resuming.
+_ALWAYS_DIGESTED = {"model", "channel_axis", "in_range", "strength", "denoise", "preserve_range"}
+_ALWAYS_DIGESTED |= {"dtype", "stack_axis", "shadows"}
 
 
 class Settled(NamedTuple):
@@ -61,16 +66,24 @@ class Settings:
     def fingerprint(self) -> str:
         """Digest what was asked for. Weights may move, so they are compared by their hash."""
         options = replace(self.options, model="auto" if self.options.model == "auto" else "")
+        asked = {
+            name: value
+            for name, value in asdict(options).items()
+            if name in _ALWAYS_DIGESTED or value != getattr(Options(), name)
+        }
         pattern = self.channel_pattern and self.channel_pattern.pattern
         given = self.recipe and (self.recipe.ranges, self.recipe.channel_names)
         axes = self.axes and self.axes.upper()
         bare = () if self.metadata else ("no metadata",)
-        return fingerprints.of_values(asdict(options), axes, pattern, given, *bare)
+        return fingerprints.of_values(asked, axes, pattern, given, *bare)
 
     def has_weights_of(self, earlier: Recipe) -> bool:
         if self.recipe:
             return earlier.model_hash == self.recipe.model_hash
         model = earlier.architecture if self.options.model == "auto" else self.options.model
+        # A run goes on with what its model's name meant then, also if newer weights have shipped.
+        if earlier.model == model and catalogue.by_hash(model, earlier.model_hash):
+            return True
         return earlier.model_hash == load_method(model, self.chosen_device).network.digest
 
     def _settled(self, path: Path, stored: Series, *, named: bool) -> Settled:

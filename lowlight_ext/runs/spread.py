@@ -52,7 +52,7 @@ def run(job: Job, workers: Workers, device: str, report: Report) -> Done | None:
         with replacing(job.target, overwrite=job.overwrite) as path:
             # Workers may still be writing for a run that was stopped, but not under this name.
             attempt = path.with_name(uuid.uuid4().hex)
-            source = _Source(job.entry.path, job.settings, attempt.name)
+            source = _SharedInput(job.entry.path, job.settings, attempt.name)
             filling = _Filling(conversion, source, workers, device, attempt, report)
             attempt.mkdir()
             zarr_writer.write_with(
@@ -70,14 +70,14 @@ def release_files() -> None:
 
 
 @dataclass(frozen=True)
-class _Source:
+class _SharedInput:
     path: Path
     settings: Settings
     attempt: str
 
 
 @functools.lru_cache(maxsize=1)
-def _opened(source: _Source) -> tuple[dispatch.OpenFile, list[Settled]]:
+def _opened(source: _SharedInput) -> tuple[dispatch.OpenFile, list[Settled]]:
     """Opening a plate takes longer than enhancing one of its fields."""
     file = dispatch.OpenFile(source.path)
     return file, source.settings.settle(source.path, file.document)
@@ -86,7 +86,7 @@ def _opened(source: _Source) -> tuple[dispatch.OpenFile, list[Settled]]:
 @dataclass(frozen=True)
 class _Filling:
     conversion: Conversion
-    source: _Source
+    source: _SharedInput
     workers: Workers
     device: str
     folder: Path
@@ -167,7 +167,7 @@ def _regions(plan: Plan, chunks: tuple[int, ...] | None) -> Iterator[Index]:
 
 
 def _enhance(
-    source: _Source, number: int, plan: Plan, device: str, sink: Sink, region: Index
+    source: _SharedInput, number: int, plan: Plan, device: str, sink: Sink, region: Index
 ) -> NDArray[Any]:
     """Return how many values were clipped, and how many compressed."""
     _file, images = _opened(source)  # It closes when nothing refers to it.

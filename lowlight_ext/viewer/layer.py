@@ -13,7 +13,9 @@ from lowlight_ext.formats.document import Colour, Series, Step
 from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import ChannelAxis, Index, check_image, shape_of
 from lowlight_ext.image.storage import chunks_of
-from lowlight_ext.runs.channels import channel_of
+from lowlight_ext.pipeline.choice import evidence_in
+from lowlight_ext.runs.channels import channel_of, open_stem
+from lowlight_ext.runs.groups import Kind, Traits
 from lowlight_ext.viewer.constants import AXIS_LETTERS, CHANNEL_KEY, RECORD_KEY
 
 
@@ -57,12 +59,20 @@ class Layer:
         self.doubtful_axis = None if decided else next(short, None)
         """One that could be channels, and of which nothing says whether it is."""
 
-    @property
-    def channel_name(self) -> str:
-        """What the reader said, else what its name says, such as a dye, else its colormap."""
-        path = Path(self._attributes.get("path") or f"{self.name}.tif")
-        named = self.stated_channel or channel_of(path, self.series, None)
-        return named or self._attributes.get("colormap", {}).get("name", "")
+    def traits(self, *, judged: bool) -> Traits:
+        """Its channel is what the reader said, else what its name says, else its colormap.
+
+        If it is to be `judged`, an RGB layer is read for whether it shows stains.
+        """
+        path, layout = Path(self._attributes.get("path") or f"{self.name}.tif"), self.layout
+        name = self.stated_channel or channel_of(path, self.series, None)
+        if layout.channels == 1:
+            name = name or self._attributes.get("colormap", {}).get("name", "")
+        # Layers that the user has selected together belong together whatever their sizes.
+        kind = Kind(self.pixels.dtype.name, None, layout.colour, (name,) * layout.channels)
+        stem = "" if self.stated_channel else open_stem(path, self.series)
+        evidence = evidence_in(self.pixels, layout) if judged and layout.colour else None
+        return Traits(kind, stem, evidence)
 
     @property
     def colour(self) -> Colour | None:

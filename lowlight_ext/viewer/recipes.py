@@ -10,6 +10,7 @@ from lowlight_ext.options import Options
 from lowlight_ext.pipeline import channels
 from lowlight_ext.pipeline.analysis import make_recipe
 from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.runs.groups import ImageGroup, in_words, make_groups
 from lowlight_ext.viewer.constants import CONTRAST_LIMITS
 from lowlight_ext.viewer.layer import Layer
 
@@ -18,46 +19,57 @@ class Assigned(NamedTuple):
     recipe: Recipe
     peers: list[int]
     """The numbers of the layers that were analysed for it."""
+    group: ImageGroup[int]
 
 
 def analyze_layers(
     layers: Sequence[Layer], *, together: bool, device: str, **options: Any
 ) -> list[Assigned]:
-    """If `together`, layers of one channel and dtype share a recipe."""
-    kinds = [
-        (layer.channel_name, layer.pixels.dtype, layer.layout.channels, layer.layout.colour)
-        if together
-        else number
-        for number, layer in enumerate(layers)
-    ]
-    assigned = {}
-    for kind in dict.fromkeys(kinds):
-        peers = [number for number, other in enumerate(kinds) if other == kind]
-        own = dict(options)
-        if options.get("in_range") == CONTRAST_LIMITS:
-            blacks, whites = zip(*(layers[number].contrast_limits for number in peers), strict=True)
-            own["in_range"] = min(blacks), max(whites)
-        images = [(layers[number].pixels, layers[number].layout) for number in peers]
-        recipe = make_recipe(images, len(images), Options.checked(**own), choose_device(device))
-        assigned[kind] = Assigned(recipe, peers)
-    return [assigned[kind] for kind in kinds]
+    """The layers of a group get one model, and if `together` one recipe."""
+    model = Options.checked(model=options.get("model", "auto")).model
+    assigned: dict[int, Assigned] = {}
+    images = {number: layer.traits(judged=model == "auto") for number, layer in enumerate(layers)}
+    for group in make_groups(images, model):
+        for peers in [group.members] if together else [[each] for each in group.members]:
+            recipe = _analyze([layers[number] for number in peers], group.model, device, options)
+            assigned |= dict.fromkeys(peers, Assigned(recipe, peers, group))
+            group.recipe = recipe if together and len(layers) > 1 else None
+    return [assigned[number] for number in images]
+
+
+def _analyze(layers: list[Layer], model: str, device: str, options: dict[str, Any]) -> Recipe:
+    if options.get("in_range") == CONTRAST_LIMITS:
+        blacks, whites = zip(*(layer.contrast_limits for layer in layers), strict=True)
+        options = options | {"in_range": (min(blacks), max(whites))}
+    images = [(layer.pixels, layer.layout) for layer in layers]
+    return make_recipe(
+        images, len(images), Options.checked(**options), choose_device(device), model
+    )
 
 
 def load_for_layers(path: Path, layers: Sequence[Layer]) -> list[Assigned]:
-    recipe, assigned = Recipe.load(path), []
-    for layer in layers:
-        named = layer.layout.channels == 1 and len(recipe.channel_names) > 1
-        if named and layer.channel_name not in recipe.channel_names:
-            raise ValueError(
-                f"the recipe has ranges for {', '.join(recipe.channel_names)}, but the channel of "
-                f"“{layer.name}” is {layer.channel_name}"
-            )
-        own = channels.for_channels(recipe, [layer.channel_name]) if named else recipe
-        assigned.append(Assigned(own, []))
-    return assigned
+    recipe = Recipe.load(path)
+    assigned: dict[int, Assigned] = {}
+    images = {number: layer.traits(judged=False) for number, layer in enumerate(layers)}
+    for group in make_groups(images, recipe.model, lambda *_: recipe):
+        names, group.recipe = group.kind.channels, recipe
+        if len(names) == 1 and len(recipe.channel_names) > 1:
+            if names[0] not in recipe.channel_names:
+                raise ValueError(
+                    f"the recipe has ranges for {', '.join(recipe.channel_names)}, but the channel "
+                    f"of “{layers[group.members[0]].name}” is {names[0]}"
+                )
+            group.recipe = recipe.for_channel(names)
+        assigned |= dict.fromkeys(group.members, Assigned(group.recipe, [], group))
+    return [assigned[number] for number in images]
 
 
-def one_recipe(layers: Sequence[Layer], recipes: Sequence[Recipe]) -> Recipe | None:
+def describe_groups(layers: Sequence[Layer], assigned: Sequence[Assigned]) -> str:
+    groups = list(dict.fromkeys(each.group for each in assigned))
+    return "\n".join(in_words(groups, lambda number: layers[number].name))
+
+
+def one_recipe(assigned: Sequence[Assigned], recipes: Sequence[Recipe]) -> Recipe | None:
     """Return a recipe that does for each layer what its own does, if there can be one."""
     bare = [
         replace(each, clipped=0, compressed=0, neighbours=0, neighbours_along="")
@@ -65,7 +77,7 @@ def one_recipe(layers: Sequence[Layer], recipes: Sequence[Recipe]) -> Recipe | N
     ]
     if bare.count(bare[0]) == len(bare):
         return recipes[0]
-    names = [layer.channel_name for layer in layers]
+    names = [each.group.kind.channels[0] for each in assigned]
     by_name, first = dict(zip(names, bare, strict=True)), bare[0]
     for name, each in zip(names, bare, strict=True):
         alike = (each.options, each.model_hash) == (first.options, first.model_hash)

@@ -87,6 +87,7 @@ def test_a_control_and_a_treated_well_from_opening_to_reopening(
     widget.folder.native.click()
     wait_until(lambda: not widget.busy)
     assert "Wrote 2 files" in widget.status.text()
+    assert "control.ome.tif, treated.ome.tif: fluorescence model, one" in widget.status.text()
     assert np.array_equal(tifffile.imread(tmp_path / "out/treated.ome.tif"), expected[2:])
 
     viewer.layers.selection = results[2:]
@@ -98,6 +99,26 @@ def test_a_control_and_a_treated_well_from_opening_to_reopening(
         assert (layer.name, layer.colormap.name) == (f"figure {name}", result.colormap.name)
         assert list(layer.scale) == [0.3, 0.3]
         assert layer.metadata["lowlight-ext"]["ranges"] == result.metadata["lowlight-ext"]["ranges"]
+
+
+def test_the_widget_shows_its_groups_and_their_models(viewer, widget):
+    for well, image in (("ctrl", CONTROL), ("drug", TREATED)):
+        for number, plane in enumerate(image, start=1):
+            viewer.add_image(plane, name=f"{well}_c{number}")
+    for name, photons in (("bright", 150), ("blank", 0)):
+        grey = (camera(photons * discs((192, 192))) - 80).astype(np.uint8)
+        viewer.add_image(np.dstack([grey] * 3), name=name)
+    viewer.layers.selection = list(viewer.layers)
+    press_run(widget)
+    assert widget.details.groups.isVisibleTo(widget)
+    assert widget.details.groups.text().splitlines() == [
+        "ctrl_c1, drug_c1: fluorescence model, one recipe for channel c1",
+        "ctrl_c2, drug_c2: fluorescence model, one recipe for channel c2",
+        "bright, blank: fluorescence model, one recipe",
+    ]
+    expected = enhance(TREATED[1], recipe=analyze([CONTROL[1], TREATED[1]]))
+    assert np.array_equal(viewer.layers["drug_c2 enhanced"].data, expected)
+    assert viewer.layers["blank enhanced"].data.mean() < 30
 
 
 def test_channels_are_told_apart_by_colormap_and_the_first_hides_no_other(viewer, widget):

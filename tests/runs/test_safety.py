@@ -111,7 +111,19 @@ def test_two_inputs_never_share_an_output(photos, tmp_path):
     Image.fromarray(dark_photo()).save(photos / "a.jpg")
     with pytest.raises(ValueError, match="would both be written"):
         enhance_file(photos, tmp_path / "out", suffix=".tif")
-    assert not (tmp_path / "out").exists()
+    assert listing(tmp_path / "out") == ["B.tif", "sub/c.tif"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs names that only Linux tells apart")
+def test_awkward_names_stop_no_other(photos, tmp_path):
+    longest, too_long = "x" * 251 + ".png", "y" * 251 + ".gif"
+    for name in ("B.jpg", longest, too_long, too_long.replace("gif", "png")):
+        Image.fromarray(dark_photo(24, 32)).save(photos / name)
+    both = r"B.JPG and \S*B.jpg would both.*\n.*B.jpg and .*\n"
+    for _ in range(2):
+        with pytest.raises(ValueError, match=f"3 of 7.*\n.*{both}.*gif.png: File name too long$"):
+            enhance_file(photos, tmp_path / "out", resume=True)
+    assert listing(tmp_path / "out") == ["a.png", "sub/c.tif", longest, "y" * 251 + ".png"]
 
 
 def test_results_inside_the_input_folder_are_not_taken_for_inputs(photos):
@@ -179,7 +191,9 @@ rendering.tone = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 main(["enhance", "a.tif", "-o", "b.tif"])
 """
     run = subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, capture_output=True)
-    assert (run.stdout, run.returncode) == (b"[1, 1, 1]\n['a.tif']\n", -signal.SIGKILL)
+    assert run.returncode == -signal.SIGKILL
+    assert b"[1, 1, 1]\n['a.tif']\n" in run.stdout
+    assert b"a.tif: cannot write b.png: File too large\n" in run.stderr
     assert not (tmp_path / "b.tif").exists()
     enhance_file(tmp_path / "a.tif", tmp_path / "b.tif")
     assert listing(tmp_path) == ["a.tif", "b.tif"]

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from scenes import largest_difference
 
-from lowlight_ext import Recipe, enhance, read_record, train
+from lowlight_ext import Recipe, enhance, enhance_file, read_record, train
 
 RELEASE, FORMAT_2 = (Path(__file__).parent / name for name in ("0.1.0", "format-2"))
 
@@ -54,6 +55,21 @@ def test_a_recipe_gives_its_pixels(release, name, tmp_path):
 )
 def test_the_record_in_a_file_gives_its_pixels(file):
     assert_as_stored(file.partition(".")[0], Recipe.from_record(read_record(RELEASE / file)))
+
+
+def test_an_output_folder_resumes(tmp_path):
+    """Its recipes list no outputs, and one of them has `_c1` and `_c2` as a single channel."""
+    source, target = (
+        Path(shutil.copytree(FORMAT_2 / "run" / n, tmp_path / n)) for n in ("in", "out")
+    )
+    redone = [target / "A01_w2.tif", target / "a_c1.tif"]
+    before = [(tifffile.imread(path), read_record(path)["ranges"]) for path in redone]
+    enhance_file([source / path.name for path in redone], target, overwrite=True)
+    for path, (pixels, ranges) in zip(redone, before, strict=True):
+        assert read_record(path)["ranges"] == ranges
+        assert largest_difference(tifffile.imread(path), pixels) <= 65535 / 255
+    assert enhance_file(source, target, resume=True) == []
+    assert len(list(target.glob("*.json"))) == 2
 
 
 def test_fine_tuned_weights_give_their_pixels():

@@ -1,0 +1,49 @@
+"""Words the plan of a run."""
+
+from collections import Counter
+from dataclasses import replace
+
+from lowlight_ext.formats.text import printable
+from lowlight_ext.runs.failures import some_of
+from lowlight_ext.runs.groups import in_words
+from lowlight_ext.runs.plan import RunPlan, Status
+
+
+def of_groups(plan: RunPlan) -> list[str]:
+    """Files that have failed belong to none."""
+    groups = [
+        replace(group, members=members)
+        for group in plan.groups
+        if (members := [each for each in group.members if each.item.status is not Status.FAILED])
+    ]
+    lines = in_words(groups, lambda member: str(member.item.entry.name))
+    if made := [path for path, is_old in plan.recipe_files.items() if not is_old]:
+        lines.append(f"Micrographs that are alike share a recipe: {some_of(made)}")
+    if old := [path for path, is_old in plan.recipe_files.items() if is_old]:
+        lines.append(f"Took the ranges of an earlier run: {some_of(old)}")
+    return lines
+
+
+def of_outcomes(plan: RunPlan) -> list[str]:
+    """Failures are left to the error that the run raises."""
+    lines, written = [], plan.having(Status.WRITTEN)
+    models = Counter(" and ".join(sorted({r.architecture for r in i.applied})) for i in written)
+    if len(written) == 1:
+        lines.append(
+            f"Wrote {printable(str(written[0].output))}, with the {next(iter(models))} model."
+        )
+    elif written:
+        counts = ", ".join(f"{count} with the {model} model" for model, count in models.items())
+        lines.append(f"Wrote {len(written)} files: {counts}.")
+    if kept := plan.having(Status.KEPT):
+        lines.append(f"Kept {len(kept)} that had been finished.")
+    unchanged = [
+        item.output
+        for item in written
+        if all("left unchanged" in recipe.methods() for recipe in item.applied)
+    ]
+    if unchanged:
+        lines.append(f"Left unchanged: {some_of(unchanged)}")
+    if pending := plan.having(Status.PENDING):
+        lines.append(f"Stopped with {len(pending)} of {len(plan.items)} to go: --resume goes on.")
+    return lines
