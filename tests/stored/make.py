@@ -1,7 +1,7 @@
 """Stores what users keep from a release, and the pixels that it gives.
 
 Run it once, with that release installed: python tests/stored/make.py tests/stored/VERSION
-With --recipes it leaves out weights and files, for a release that stores those as before.
+With --recipes it leaves out weights and single files, for a release that stores those as before.
 """
 
 import contextlib
@@ -88,6 +88,17 @@ def store_weights(images):
             train(model, **given, init=model, steps=8, output=model, watch=interrupt)
 
 
+def store_run():
+    """An output folder beside its inputs: two plates, a lone micrograph and a photo."""
+    Path("run/in").mkdir(parents=True)
+    for seed, name in enumerate(["A01_w1", "A01_w2", "B01_w1", "B01_w2", "a_c1", "a_c2"]):
+        shape = (24, 32) if "w" in name else (24, 24)
+        tifffile.imwrite(f"run/in/{name}.tif", micrograph(shape, 40 * (1 + seed), seed))
+    tifffile.imwrite("run/in/alone.tif", micrograph((16, 24)))
+    Image.fromarray(dark_photo(24, 32)).save("run/in/photo.png")
+    enhance_file("run/in", "run/out")
+
+
 def main():
     images, results = inputs(), {}
     np.savez_compressed("inputs", **images)
@@ -104,6 +115,7 @@ def main():
         Path(f"{name}.json").write_text(text)
         results[name] = enhance(image, recipe=recipe)
     np.savez_compressed("results", **results)
+    store_run()
     if ONLY_RECIPES:
         return
     with tempfile.TemporaryDirectory() as folder:
