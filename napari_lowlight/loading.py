@@ -20,6 +20,8 @@ def load_library() -> list[str]:
         import napari_lowlight.work  # noqa: F401
 
     accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if sys.platform == "linux" and accelerator:
+        _keep_triton_from_mesa()
     count = torch.accelerator.device_count() if accelerator else 0
     return ["auto", "cpu", *(f"{accelerator.type}:{n}" for n in range(count) if accelerator)]
 
@@ -48,3 +50,11 @@ def _map_torch() -> None:
     # In torch's own order and with its flags. If one fails, the import will say why.
     for name, flags in (("libtorch_global_deps.so", os.RTLD_GLOBAL), ("libtorch.so", 0)):
         dlopen(os.fsencode(Path(spec.origin).parent / "lib" / name), os.RTLD_NOW | flags)
+
+
+def _keep_triton_from_mesa() -> None:
+    """On a GPU torch may import Triton, whose LLVM would bind to Mesa's and end the process."""
+    process, spec = ctypes.CDLL(None), importlib.util.find_spec("triton")
+    if spec and spec.origin and hasattr(process, "LLVMContextCreate"):
+        library = Path(spec.origin).parent / "_C" / "libtriton.so"
+        process.dlopen(os.fsencode(library), os.RTLD_NOW | os.RTLD_DEEPBIND)

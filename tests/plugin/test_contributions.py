@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from importlib.util import find_spec
 from xml.etree import ElementTree as ET
 
 import numpy as np
@@ -33,6 +34,23 @@ def test_what_existed_before_loading_can_still_be_freed():
     gc.collect()
     assert gc.isenabled()
     assert alive() is None
+
+
+@pytest.mark.usefixtures("window")
+@pytest.mark.skipif(not find_spec("triton"), reason="only torch's CUDA builds bring Triton")
+def test_with_a_gpu_torch_can_import_triton_beside_the_viewers_opengl():
+    script = """
+import napari, torch
+from napari_lowlight.loading import load_library
+viewer = napari.Viewer()
+viewer.screenshot()
+torch.accelerator.current_accelerator = lambda check_available=False: torch.device("cuda")
+torch.accelerator.device_count = lambda: 1
+assert "cuda:0" in load_library()
+import triton
+viewer.close()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
 
 
 @pytest.mark.parametrize(("sample", "axes"), [("micrograph", "ZYX"), ("photo", "YXS")])
