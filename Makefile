@@ -1,9 +1,10 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 STRICT ?= OFF
 BIN := $(CURDIR)/.venv/bin
 NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 
-.PHONY: demo test test-oldest lint asan benchmark quality gpu-check wheels package-check \
+.PHONY: demo test test-oldest test-newest lint asan benchmark quality gpu-check wheels package-check \
 	platform-check
 
 demo: .venv/built
@@ -19,6 +20,21 @@ test-oldest: .venv/built .venv/dev
 	rm -rf build/oldest
 	$(BIN)/pip install --quiet --no-deps -t build/oldest -r .venv/oldest.txt
 	PYTHONPATH=$(CURDIR)/build/oldest $(BIN)/pytest tests/formats tests/runs tests/test_cli.py
+
+# All tests, on the package as `pip install ".[napari]"` gives it today. That comes last, so that no
+# tool of the tests holds a library back.
+NEWEST := $(CURDIR)/build/newest/venv/bin
+test-newest: build/newest/tools
+	PATH="$(NEWEST):$$PATH" pip install --quiet --upgrade --upgrade-strategy eager ".[napari]" \
+		--no-warn-conflicts --no-build-isolation -Cbuild-dir=build/newest/cmake \
+		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_STRICT=$(STRICT)
+	$(NEWEST)/python -c "import sys, torch; print(sys.version, 'with torch', torch.__version__)"
+	CI=true PYTHONSAFEPATH=1 OMP_NUM_THREADS=1 $(NEWEST)/pytest $(ARGS)
+
+build/newest/tools: pyproject.toml
+	test -x $(NEWEST)/python || $(NEWEST_PYTHON) -m venv build/newest/venv
+	$(NEWEST)/pip install --quiet --upgrade --group build --group test
+	touch $@
 
 lint: .venv/built .venv/dev
 	$(BIN)/ruff check .
@@ -88,7 +104,7 @@ gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built
 .venv/tools: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet "pip>=25.1"
-	$(BIN)/pip install --quiet --group build
+	$(BIN)/pip install --quiet --group build --group torch
 	touch $@
 
 .venv/built: .venv/tools $(NATIVE)
