@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from common import duration, hardware, in_turn, publish, table
 from torch import Tensor
+from torch.nn.functional import conv2d
 
 from lowlight_ext import ops
 
@@ -22,6 +23,18 @@ CASES = {
     "tone_grid": (50, 2),
 }
 GRID = (12, 12)
+
+
+def usual_ssim(x: Tensor, y: Tensor) -> Tensor:
+    """As other libraries write it. The reference pays for exactness, which would flatter us."""
+    maps = torch.cat([x, y, x * x + y * y, x * y], dim=1)
+    bell = (torch.arange(-5.0, 6.0, device=x.device).square() / (-2 * 1.5**2)).exp()
+    taps = (bell / bell.sum()).repeat(channels := maps.shape[1], 1, 1, 1)
+    blurred = conv2d(conv2d(maps, taps, groups=channels), taps.mT, groups=channels)
+    mean_x, mean_y, powers, products = blurred.chunk(4, dim=1)
+    cross, squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
+    top = (2 * cross + 1e-4) * (2 * (products - cross) + 9e-4)
+    return (top / ((squares + 1e-4) * (powers - squares + 9e-4))).mean()
 
 
 def step(op: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> None:
@@ -47,7 +60,7 @@ def measure(name: str, shape: tuple[int, ...], device: str) -> list[str]:
     inputs = [
         torch.rand(s, device=device, requires_grad=i < learning) for i, s in enumerate(shapes)
     ]
-    ours, eager = getattr(ops, name), getattr(ops.reference, name)
+    ours, eager = getattr(ops, name), usual_ssim if name == "ssim" else getattr(ops.reference, name)
     grad = torch.rand_like(ours(*inputs))
     torch.compiler.reset()
     compiled = torch.compile(eager, fullgraph=True, dynamic=False)

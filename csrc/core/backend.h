@@ -25,12 +25,14 @@ struct PowerMapGrad {
 };
 
 struct Polynomial {
-  Tensor x, coeffs, out;
+  Tensor x, coeffs, out;  // `coeffs` has been broadcast to the images, rows and columns of `x`.
   int64_t degree;
 };
 
 struct PolynomialGrad {
-  Tensor grad, x, coeffs, grad_x, grad_coeffs;
+  Tensor grad, x, coeffs, grad_x;
+  Tensor grad_coeffs;  // As `PowerMapGrad::grad_eta`.
+  bool sum_runs;
   int64_t degree;
 };
 
@@ -51,7 +53,7 @@ struct Ssim {
 };
 
 struct SsimGrad : Ssim {
-  Tensor grad, grad_x, grad_y;
+  Tensor grad, grad_x, grad_y;  // `grad` has a value for each image.
 };
 
 struct ToneGrid {
@@ -88,7 +90,7 @@ struct Context {
   }
 };
 
-// The two losses return one partial sum per tile, in scratch memory.
+// The two losses return one partial sum per tile, image after image, in scratch memory.
 struct Backend {
   int (*run_length)(DType);  // Of the runs into which pointwise kernels cut a row.
   void (*power_map)(const Context&, const PowerMap&);

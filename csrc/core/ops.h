@@ -28,6 +28,7 @@ struct Ops {
   void log_gradient_loss_backward(Tensor grad, Tensor x, double delta, double eps,
                                   Wanted grad_x) const;
 
+  // `out` is a scalar, or N×1×1×1 for the mean of each image.
   void ssim(Tensor x, Tensor y, double data_range, Tensor out) const;
   void ssim_backward(Tensor grad, Tensor x, Tensor y, double data_range, Wanted grad_x,
                      Wanted grad_y) const;

@@ -134,6 +134,31 @@ __device__ __forceinline__ void store_pack(const Tensor& tensor, Place at, const
   store_packs<T>(tensor, at, one);
 }
 
+// Writes a parameter's gradient, as T or in the wide type. With `op.sum_runs` it writes the block's
+// sum, which takes all of its threads.
+template <class T, class Op, int kChannels>
+__device__ __forceinline__ void write_terms(const Op& op, const Tensor& target, Place at,
+                                            const Pack<T> (&terms)[kChannels]) {
+  using Real = Wide<T>;
+  const bool wide = target.dtype != op.x.dtype;
+  if (!op.sum_runs) {
+    return wide ? store_packs<Real>(target, at, terms) : store_packs<T>(target, at, terms);
+  }
+  LOWLIGHT_UNROLL
+  for (int c = 0; c < kChannels; ++c) {
+    Real total = 0;
+    LOWLIGHT_UNROLL
+    for (int i = 0; i < kPack<T>; ++i) total += terms[c].lane[i];
+    total = block_sum(total);
+    if (threadIdx.x != 0) continue;
+    if (wide) {
+      *target.at<Real>(at.n, at.c + c, at.y, at.x / kRun<T>) = total;
+    } else {
+      *target.at<T>(at.n, at.c + c, at.y, at.x / kRun<T>) = T(total);
+    }
+  }
+}
+
 // Fills `shared` with the rectangle whose corner is `at`, and waits for the block.
 template <class T, int kRows, int kColumns>
 __device__ __forceinline__ void load_tile(const Tensor& tensor, Place at,

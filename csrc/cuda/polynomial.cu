@@ -75,11 +75,12 @@ LOWLIGHT_KERNEL general_kernel(const Polynomial op, const Tiling runs) {
   });
 }
 
+// Threads past the end of the row stay for the block's sums, to which they add 0.
 template <class T>
 LOWLIGHT_KERNEL general_grad_kernel(const PolynomialGrad op, const Tiling runs) {
   const int64_t channels = op.x.size[kC];
-  for_each_pack<T>(op.x, runs, [&](Place at) {
-    for (; at.c < channels; ++at.c) {
+  for_each_item(runs.count(), [&](int64_t index) {
+    for (Place at = thread_place<T>(runs[index]); at.c < channels; ++at.c) {
       const Pack<T> grad = load_pack<T>(op.grad, at), x = load_pack<T>(op.x, at);
       const auto term = [&](int64_t k) { return at.channel(k * channels + at.c); };
       if (op.grad_x) {
@@ -89,7 +90,8 @@ LOWLIGHT_KERNEL general_grad_kernel(const PolynomialGrad op, const Tiling runs) 
       }
       if (op.grad_coeffs) {
         math::polynomial_grad_coefficients(grad, x, op.degree, [&](int64_t k, Pack<T> gradient) {
-          store_pack<T>(op.grad_coeffs, term(k), gradient);
+          const Pack<T> terms[1] = {gradient};
+          write_terms<T>(op, op.grad_coeffs, term(k), terms);
         });
       }
     }
@@ -110,7 +112,8 @@ void polynomial_grad(const Context& context, const PolynomialGrad& op) {
   with_stored_type(op.x.dtype, [&](auto stored) {
     using T = decltype(stored);
     const Tiling runs = pixel_tiling(op.x, 1, kRun<T>);
-    const auto kernel = is_tuned(op) ? tuned_grad_kernel<T> : general_grad_kernel<T>;
+    const bool as_stored = !op.grad_coeffs || (!op.sum_runs && op.grad_coeffs.dtype == op.x.dtype);
+    const auto kernel = is_tuned(op) && as_stored ? tuned_grad_kernel<T> : general_grad_kernel<T>;
     launch(context, kernel, runs.count(), op, runs);
   });
 }

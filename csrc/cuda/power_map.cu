@@ -30,30 +30,6 @@ LOWLIGHT_KERNEL power_map_kernel(const PowerMap op, const Tiling runs) {
   });
 }
 
-template <class T, int kChannels>
-__device__ __forceinline__ void write_grad_eta(const PowerMapGrad& op, Place at,
-                                               const Pack<T> (&terms)[kChannels]) {
-  using Real = Wide<T>;
-  const bool wide = op.grad_eta.dtype != op.x.dtype;
-  if (!op.sum_runs) {
-    return wide ? store_packs<Real>(op.grad_eta, at, terms)
-                : store_packs<T>(op.grad_eta, at, terms);
-  }
-  LOWLIGHT_UNROLL
-  for (int c = 0; c < kChannels; ++c) {
-    Real total = 0;
-    LOWLIGHT_UNROLL
-    for (int i = 0; i < kPack<T>; ++i) total += terms[c].lane[i];
-    total = block_sum(total);
-    if (threadIdx.x != 0) continue;
-    if (wide) {
-      *op.grad_eta.at<Real>(at.n, at.c + c, at.y, at.x / kRun<T>) = total;
-    } else {
-      *op.grad_eta.at<T>(at.n, at.c + c, at.y, at.x / kRun<T>) = T(total);
-    }
-  }
-}
-
 // Threads past the end of the row stay for the block's sums, to which they add 0.
 template <class T, int kGroup>
 LOWLIGHT_KERNEL power_map_grad_kernel(const PowerMapGrad op, const Tiling runs) {
@@ -77,9 +53,11 @@ LOWLIGHT_KERNEL power_map_grad_kernel(const PowerMapGrad op, const Tiling runs) 
         over_channels[0] = over_channels[0] + eta[c];
       }
       if (op.grad_x) store_packs<T>(op.grad_x, at, x);
-      if (op.grad_eta && !op.sum_channels) write_grad_eta<T>(op, at, eta);
+      if (op.grad_eta && !op.sum_channels) write_terms<T>(op, op.grad_eta, at, eta);
     }
-    if (op.grad_eta && op.sum_channels) write_grad_eta<T>(op, at.channel(0), over_channels);
+    if (op.grad_eta && op.sum_channels) {
+      write_terms<T>(op, op.grad_eta, at.channel(0), over_channels);
+    }
   });
 }
 

@@ -38,23 +38,22 @@ struct Windows {
     load_tile<T>(op.x, first, pixels[0]);
     load_tile<T>(op.y, first, pixels[1]);
     for_each_cell<kPixelRows, kColumns>([&](int r, int c) {
-      Real moments[kMoments];
-      math::blur_moments<Real>([&](int tap) { return pixels[0][r][kSkip + c + tap]; },
-                               [&](int tap) { return pixels[1][r][kSkip + c + tap]; }, moments);
+      const auto pixel = [&](int map, int tap) {
+        const Real x = pixels[0][r][kSkip + c + tap], y = pixels[1][r][kSkip + c + tap];
+        return map ? x - y : x + y;
+      };
+      Real statistics[kMoments];
+      math::row_statistics<Real>(pixel, statistics);
       LOWLIGHT_UNROLL
-      for (int map = 0; map < kMoments; ++map) along_x[map][r][c] = moments[map];
+      for (int map = 0; map < kMoments; ++map) along_x[map][r][c] = statistics[map];
     });
     for_each_cell<kRows, kColumns>([&](int r, int c) {
       const int64_t y = corner.y + r, x = corner.x + c;
       if (y < 0 || x < 0 || y + kMargin >= op.x.size[kH] || x + kMargin >= op.x.size[kW]) {
         return skip(r, c);
       }
-      Real moments[kMoments];
-      LOWLIGHT_UNROLL
-      for (int map = 0; map < kMoments; ++map) {
-        moments[map] = math::blur<Real>([&](int tap) { return along_x[map][r + tap][c]; });
-      }
-      use(r, c, math::Similarity<Real, Real>(moments, Real(op.c1), Real(op.c2)));
+      const auto row = [&](int map, int tap) { return along_x[map][r + tap][c]; };
+      use(r, c, math::Similarity<Real, Real>(row, Real(op.c1), Real(op.c2)));
     });
   }
 };
@@ -87,7 +86,6 @@ LOWLIGHT_KERNEL ssim_grad_kernel(const SsimGrad op, const Tiling tiles) {
   __shared__ Real own[kRows][kColumns], other[kRows][kColumns];
   auto& slopes = windows.per_window;
   auto& slopes_along_x = windows.along_x;
-  const Real scale = Real(*static_cast<const T*>(op.grad.data)) * Real(op.share);
 
   for_each_item(tiles.count(), [&](int64_t index) {
     const Tile tile = tiles[index];
@@ -113,6 +111,7 @@ LOWLIGHT_KERNEL ssim_grad_kernel(const SsimGrad op, const Tiling tiles) {
     });
     load_tile<T>(op.x, corner, own);
     load_tile<T>(op.y, corner, other);
+    const Real scale = Real(*op.grad.at<T>(tile.n, 0, 0, 0)) * Real(op.share);
     for_each_cell<kRows, kColumns>([&](int r, int c) {
       const auto blurred = [&](int map) {
         return math::blur<Real>([&](int tap) { return slopes_along_x[map][r + tap][c]; });

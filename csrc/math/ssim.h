@@ -30,40 +30,60 @@ LOWLIGHT_INLINE auto blur(Sample sample) {
   return sum;
 }
 
-// SSIM needs the two variances only as a sum, so four means describe a window. With the mean of
-// y last, the gradient of x alone needs the first three of these maps.
+// A window is described by the means and variances of x + y and x - y.
+constexpr int kMeanOfSum = 0, kMeanOfDifference = 1, kVarianceOfSum = 2, kVarianceOfDifference = 3;
+
+// The gradient goes by the window's raw moments. With the mean of y last, that of x alone needs the
+// first three of these maps.
 enum Moment { kMeanX, kSquares, kProduct, kMeanY, kMoments };
 
-template <class Real, class V, class SampleX, class SampleY>
-LOWLIGHT_INLINE void blur_moments(SampleX sample_x, SampleY sample_y, V (&moments)[kMoments]) {
-  V mean_x{}, mean_y{}, xx{}, yy{}, xy{};
+// Measures from the middle sample: the mean square less the squared mean of the samples themselves
+// would cancel to noise wherever they have an offset.
+template <class Real, class V, class Sample>
+LOWLIGHT_INLINE void mean_and_variance(Sample sample, V& mean, V& variance) {
+  const V middle = sample(5);
+  V shift{}, squares{};
   LOWLIGHT_UNROLL
-  for (int tap = 0; tap < kWindow; ++tap) {
-    const V x = sample_x(tap), y = sample_y(tap);
-    const V weighted_x = x * gaussian_tap<Real>(tap), weighted_y = y * gaussian_tap<Real>(tap);
-    mean_x += weighted_x;
-    mean_y += weighted_y;
-    xx += weighted_x * x;
-    yy += weighted_y * y;
-    xy += weighted_x * y;
+  for (int tap = 0; tap < 5; ++tap) {
+    const V before = sample(tap) - middle, after = sample(kMargin - tap) - middle;
+    shift += (before + after) * gaussian_tap<Real>(tap);
+    squares += (before * before + after * after) * gaussian_tap<Real>(tap);
   }
-  moments[kMeanX] = mean_x;
-  moments[kMeanY] = mean_y;
-  moments[kSquares] = xx + yy;
-  moments[kProduct] = xy;
+  mean = middle + shift;
+  variance = squares - shift * shift;
+}
+
+// Of one row of a window. `pixel(0, tap)` is x + y, and `pixel(1, tap)` is x - y.
+template <class Real, class V, class Pixel>
+LOWLIGHT_INLINE void row_statistics(Pixel pixel, V (&statistics)[kMoments]) {
+  LOWLIGHT_UNROLL
+  for (int map = kMeanOfSum; map <= kMeanOfDifference; ++map) {
+    mean_and_variance<Real>([&](int tap) { return pixel(map, tap); }, statistics[map],
+                            statistics[kVarianceOfSum + map]);
+  }
 }
 
 template <class Real, class V>
 struct Similarity {
   V mean_x, mean_y, luminance_top, luminance_bottom, structure_top, structure_bottom;
 
-  LOWLIGHT_INLINE Similarity(const V (&moments)[kMoments], Real c1, Real c2)
-      : mean_x(moments[kMeanX]), mean_y(moments[kMeanY]) {
-    const V cross = mean_x * mean_y, squares = mean_x * mean_x + mean_y * mean_y;
-    luminance_top = cross * Real(2) + c1;
-    luminance_bottom = squares + c1;
-    structure_top = (moments[kProduct] - cross) * Real(2) + c2;
-    structure_bottom = moments[kSquares] - squares + c2;
+  // `row(statistic, tap)` describes the window's rows. Its variance is that between their means
+  // plus the mean of their own.
+  template <class Row>
+  LOWLIGHT_INLINE Similarity(Row row, Real c1, Real c2) {
+    V window[kMoments];
+    row_statistics<Real>(row, window);
+    LOWLIGHT_UNROLL
+    for (int map = kVarianceOfSum; map <= kVarianceOfDifference; ++map) {
+      window[map] += blur<Real>([&](int tap) { return row(map, tap); });
+    }
+    const Real half = 0.5;
+    mean_x = (window[kMeanOfSum] + window[kMeanOfDifference]) * half;
+    mean_y = (window[kMeanOfSum] - window[kMeanOfDifference]) * half;
+    luminance_top = mean_x * mean_y * Real(2) + c1;
+    luminance_bottom = mean_x * mean_x + mean_y * mean_y + c1;
+    structure_top = (window[kVarianceOfSum] - window[kVarianceOfDifference]) * half + c2;
+    structure_bottom = (window[kVarianceOfSum] + window[kVarianceOfDifference]) * half + c2;
   }
 
   LOWLIGHT_INLINE V value() const {

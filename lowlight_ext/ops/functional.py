@@ -6,17 +6,20 @@ from lowlight_ext.ops import arguments, reference
 from lowlight_ext.ops.native import has_kernels
 from lowlight_ext.ops.registration import define
 
-_power_map = define("power_map", "Tensor x, Tensor eta, float eps", scalar_result=False)
-_polynomial = define("polynomial", "Tensor x, Tensor coeffs", scalar_result=False)
-_log_gradient = define("log_gradient_loss", "Tensor x, float delta, float eps", scalar_result=True)
-_ssim = define("ssim", "Tensor x, Tensor y, float data_range", scalar_result=True)
+_power_map = define("power_map", "Tensor x, Tensor eta, float eps", result="pixels")
+_polynomial = define("polynomial", "Tensor x, Tensor coeffs", result="pixels")
+_log_gradient = define("log_gradient_loss", "Tensor x, float delta, float eps", result="scalar")
+_ssim = define("ssim", "Tensor x, Tensor y, float data_range", result="scalar")
+_ssim_per_image = define(
+    "ssim_per_image", "Tensor x, Tensor y, float data_range", result="per image", kernel="ssim"
+)
 _tone_grid = define(
     "tone_grid",
     "Tensor x, Tensor grid, float top, float left, Scalar height, Scalar width",
-    scalar_result=False,
+    result="pixels",
     plain=reference.placed_tone_grid,
 )
-_without_pattern = define("without_pattern", "Tensor x, Tensor samples", scalar_result=False)
+_without_pattern = define("without_pattern", "Tensor x, Tensor samples", result="pixels")
 
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
@@ -46,7 +49,7 @@ def polynomial(x: Tensor, coeffs: Tensor) -> Tensor:
     ----------
     x : N×C×H×W tensor
     coeffs : N×(n·C)×H×W tensor
-        The channels of ``A_1``, then those of ``A_2``, and so on.
+        The channels of ``A_1``, then those of ``A_2``, and so on. N, H and W broadcast.
 
     Examples
     --------
@@ -83,7 +86,9 @@ def log_gradient_loss(x: Tensor, delta: float = 1.2, eps: float = 1e-4) -> Tenso
     return (_log_gradient if has_kernels(x.device) else reference.log_gradient_loss)(*checked)
 
 
-def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
+def ssim(
+    x: Tensor, y: Tensor, data_range: float = 1.0, reduction: arguments.Reduction = "mean"
+) -> Tensor:
     """Return the mean structural similarity over all 11×11 Gaussian windows (σ 1.5) that fit.
 
     Parameters
@@ -92,6 +97,8 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
         At least 11×11 pixels. Each channel is compared on its own.
     data_range : float
         The distance from black to white.
+    reduction : {"mean", "sum", "none"}
+        What is done with the N values of the images.
 
     Examples
     --------
@@ -99,9 +106,16 @@ def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
     >>> image = torch.rand(1, 3, 16, 16)
     >>> round(ssim(image, image).item(), 4)
     1.0
+    >>> ssim(image, image, reduction="none")
+    tensor([1.])
     """
-    checked = arguments.ssim(x, y, data_range)
-    return (_ssim if has_kernels(x.device) else reference.ssim)(*checked)
+    checked = arguments.ssim(x, y, data_range, reduction)
+    if not has_kernels(x.device):
+        return reference.ssim(*checked, reduction)
+    if reduction == "mean":
+        return _ssim(*checked)
+    values = _ssim_per_image(*checked).flatten()
+    return values.sum() if reduction == "sum" else values
 
 
 def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> Tensor:
@@ -117,6 +131,7 @@ def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> 
     grid : N×(2·depth)×rows×columns tensor
         The gains of all bins, which must be above 0, then their saturations. Both are interpolated
         linearly. `reference.bin_levels` gives the grey for which each bin stands.
+        N broadcasts.
     place : (top, left, height, width)
         If `x` is a tile: where it starts in the frame that the grid covers, and that frame's size.
 

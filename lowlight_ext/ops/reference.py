@@ -4,12 +4,10 @@ Like the kernels, they compute 16-bit inputs in float32. Unlike them, they have 
 forward-mode derivatives.
 """
 
-import contextlib
 import itertools
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d
 
 from lowlight_ext.ops import arguments
 
@@ -17,12 +15,13 @@ from lowlight_ext.ops import arguments
 _TOE = 0.08
 # This much of the range stays linear in the input, which keeps bright lights distinct.
 HIGHLIGHT_SHARE = 0.2
+_RADIUS = arguments.SSIM_WINDOW // 2
 
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
     """See `lowlight_ext.ops.power_map`."""
     x, eta, eps = arguments.power_map(x, eta, eps)
-    base = _wide(x).clamp_min(0) + eps
+    base = _clamp(_wide(x), 0) + eps
     return (base ** _wide(eta) if eps else _power_but_at_zero(base, _wide(eta))).to(x.dtype)
 
 
@@ -44,7 +43,7 @@ def log_gradient_loss(x: Tensor, delta: float = 1.2, eps: float = 1e-4) -> Tenso
     pixels = _wide(x)
     if x.shape[2] == x.shape[3] == 1:
         return x[:0].sum()
-    log_luminance = (pixels.amax(dim=1, keepdim=True).clamp_min(0) + 1e-6).log()
+    log_luminance = (_clamp(pixels.amax(dim=1, keepdim=True), 0) + 1e-6).log()
     total = pixels.new_zeros(())
     for axis in (3, 2):
         if x.shape[axis] > 1:
@@ -54,20 +53,22 @@ def log_gradient_loss(x: Tensor, delta: float = 1.2, eps: float = 1e-4) -> Tenso
     return total.to(x.dtype)
 
 
-def ssim(x: Tensor, y: Tensor, data_range: float = 1.0) -> Tensor:
+def ssim(
+    x: Tensor, y: Tensor, data_range: float = 1.0, reduction: arguments.Reduction = "mean"
+) -> Tensor:
     """See `lowlight_ext.ops.ssim`."""
-    x, y, data_range = arguments.ssim(x, y, data_range)
-    if x.numel() == 0:
-        return (x + y).mean()
-    first, second = _wide(x), _wide(y)
-    mean_x, mean_y, powers, products = _blur(
-        first, second, first * first + second * second, first * second
-    )
-    cross, squares = mean_x * mean_y, mean_x * mean_x + mean_y * mean_y
-    variances, covariance = powers - squares, products - cross
-    c1, c2 = (0.01 * data_range) ** 2, (0.03 * data_range) ** 2
-    similarity = (2 * cross + c1) * (2 * covariance + c2) / ((squares + c1) * (variances + c2))
-    return similarity.mean().to(x.dtype)
+    x, y, data_range = arguments.ssim(x, y, data_range, reduction)
+    means, variances = _window_statistics(torch.stack([_wide(x) + _wide(y), _wide(x) - _wide(y)]))
+    # In terms of x + y and x - y, both factors have one form, with their constants doubled.
+    similarity = _agreement(means * means, 2 * (0.01 * data_range) ** 2)
+    similarity = similarity * _agreement(variances, 2 * (0.03 * data_range) ** 2)
+    result = similarity.mean() if reduction == "mean" else similarity.mean(dim=(1, 2, 3))
+    return (result.sum() if reduction == "sum" else result).to(x.dtype)
+
+
+def ssim_per_image(x: Tensor, y: Tensor, data_range: float) -> Tensor:
+    """`ssim` as N×1×1×1, which is how the registered op returns it."""
+    return ssim(x, y, data_range, "none")[:, None, None, None]
 
 
 def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> Tensor:
@@ -78,7 +79,7 @@ def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> 
 
 def placed_tone_grid(x: Tensor, grid: Tensor, *place: float) -> Tensor:
     """`tone_grid` for checked arguments, as the registered op takes them."""
-    light = to_light(_wide(x).clamp(0, 1))
+    light = to_light(_clamp(_wide(x), 0, 1))
     guide = _from_light(_from_light(light.mean(dim=1, keepdim=True)))
     gain, saturation = _slice(_wide(grid), guide, place).split(1, dim=1)
     toned = _from_light(_expose(light, gain))
@@ -90,7 +91,9 @@ def without_pattern(changes: Tensor, samples: Tensor) -> Tensor:
     changes, samples = (each.unflatten(1, (3, 4)) for each in (changes, samples))
     most = (samples - samples.mean(2, keepdim=True)).abs().sum((1, 2), keepdim=True) / 2
     common = changes.mean(2, keepdim=True)
-    return (common + (changes - common).clamp(-most, most)).flatten(1, 2)
+    details = changes - common
+    held = torch.where(details > most, most, torch.where(details < -most, -most, details))
+    return (common + held).flatten(1, 2)
 
 
 def bin_levels(depth: int) -> Tensor:
@@ -138,7 +141,7 @@ def _slice(grid: Tensor, guide: Tensor, place: tuple[float, ...]) -> Tensor:
         neighbours(positions(guide.shape[2], top, height, rows)[:, None], rows),
         neighbours(positions(guide.shape[3], left, width, columns), columns),
     )
-    nodes = grid.reshape(count, 2, depth * rows * columns)
+    nodes = grid.reshape(count, 2, depth * rows * columns).expand(guide.shape[0], -1, -1)
     total = guide.new_zeros(())
     for (z, along), (y, down), (x, across) in corners:
         index = ((z * rows + y) * columns + x).flatten(2).expand(-1, 2, -1)
@@ -161,19 +164,37 @@ def _steps(images: Tensor, axis: int) -> Tensor:
     return images[:, :, 1:] - images[:, :, :-1] if axis == 2 else images[..., 1:] - images[..., :-1]
 
 
-def _blur(*maps: Tensor) -> tuple[Tensor, ...]:
-    # Several contiguous channels go to torch's own CUDA kernel, and not to cuDNN with its TF32.
-    images = torch.cat(maps, dim=1).contiguous()
-    radius, channels = arguments.SSIM_WINDOW // 2, int(images.shape[1])
-    offsets = torch.arange(-radius, radius + 1, dtype=images.dtype, device=images.device)
+def _clamp(x: Tensor, low: float, high: float | None = None) -> Tensor:
+    """`clamp` with the gradient passing at the bounds too, on which torch's releases differ."""
+    x = torch.where(x >= low, x, torch.where(x < low, low, x.detach()))  # NaN stays, with no slope.
+    return x if high is None else torch.where(x > high, high, x)
+
+
+def _agreement(of_sum_and_difference: Tensor, constant: float) -> Tensor:
+    of_sum, of_difference = of_sum_and_difference.unbind()
+    return (of_sum - of_difference + constant) / (of_sum + of_difference + constant)
+
+
+def _window_statistics(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and the variance of each window in the last two of five axes, transposed."""
+    offsets = torch.arange(-_RADIUS, _RADIUS + 1, dtype=images.dtype, device=images.device)
     bell = (offsets * offsets / (-2 * 1.5**2)).exp()
-    taps = (bell / bell.sum()).repeat(channels, 1, 1, 1)
-    # Variances are small differences of these means, which 16 bits would lose.
-    full_precision = (
-        contextlib.nullcontext()
-        if images.is_meta
-        else torch.autocast(images.device.type, enabled=False)
-    )
-    with full_precision:
-        rows = conv2d(images, taps, groups=channels)
-        return conv2d(rows, taps.transpose(2, 3), groups=channels).chunk(len(maps), dim=1)
+    weights = (bell / bell.sum()).view(-1, 1, 1, 1, 1, 1)
+
+    def along_rows(taps: Tensor) -> tuple[Tensor, Tensor]:
+        # From the middle sample: with an offset, the samples' own squares would cancel to noise.
+        middle = taps[_RADIUS].detach()
+        deviations = taps - middle
+        weighted = deviations * weights
+        shift = weighted.sum(0)
+        return middle + shift, (weighted * deviations).sum(0) - shift * shift
+
+    row_means, within_rows = along_rows(_taps(images))
+    means, between_rows = along_rows(_taps(row_means.transpose(3, 4)))
+    return means, between_rows + (_taps(within_rows.transpose(3, 4)) * weights).sum(0)
+
+
+def _taps(images: Tensor) -> Tensor:
+    """`unfold`, which the TorchScript exporter to ONNX has only for fixed sizes."""
+    starts = range(arguments.SSIM_WINDOW)
+    return torch.stack([images[..., tap : tap - 2 * _RADIUS or None] for tap in starts])

@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,24 +16,32 @@ _LIBRARY = torch.library.Library(_NAMESPACE, "DEF")
 
 
 def define(
-    name: str, parameters: str, *, scalar_result: bool, plain: Callable[..., Tensor] | None = None
+    name: str,
+    parameters: str,
+    *,
+    result: Literal["scalar", "per image", "pixels"],
+    plain: Callable[..., Tensor] | None = None,
+    kernel: str = "",
 ) -> Callable[..., Tensor]:
     """Register `torch.ops.lowlight_ext.<name>`, and return the function by which to call it.
 
-    `parameters` is the schema's list, tensors first. The result is a scalar, or else like the
-    first tensor. `plain` is the op in plain torch, if its reference takes other arguments.
+    `parameters` is the schema's list, tensors first. The result is a scalar, N×1×1×1, or like the
+    first tensor. `plain` is the op in plain torch, if its reference takes other arguments, and
+    `kernel` its name in the core, if that is another.
     """
-    plain = plain or getattr(reference, name)
+    plain, kernel = plain or getattr(reference, name), kernel or name
     tensor_count = parameters.count("Tensor ")
     backward_name = f"{name}_backward"
 
     def new_result(x: Tensor, *_: Any) -> Tensor:
-        return x.new_empty(()) if scalar_result else torch.empty_like(x)
+        if result == "pixels":
+            return torch.empty_like(x)
+        return x.new_empty(() if result == "scalar" else (x.shape[0], 1, 1, 1))
 
     def run_forward(*arguments: Any) -> Tensor:
-        result = native.ready(new_result(*arguments))
-        native.call(name, *arguments, result)
-        return result
+        output = native.ready(new_result(*arguments))
+        native.call(kernel, *arguments, output)
+        return output
 
     def new_gradients(wanted: list[bool], _: Tensor, *arguments: Any) -> list[Tensor]:
         pairs = zip(arguments[:tensor_count], wanted, strict=True)
@@ -41,7 +49,7 @@ def define(
 
     def run_backward(wanted: list[bool], *arguments: Any) -> list[Tensor]:
         gradients = [native.ready(each) for each in new_gradients(wanted, *arguments)]
-        native.call(backward_name, *arguments, *_spread(gradients, wanted))
+        native.call(f"{kernel}_backward", *arguments, *_spread(gradients, wanted))
         return gradients
 
     forward_op = _register(name, f"({parameters}) -> Tensor", run_forward, new_result)
@@ -49,11 +57,15 @@ def define(
     backward_op = _register(backward_name, backward_schema, run_backward, new_gradients)
 
     forward_rule, backward_rule = (
-        functools.partial(rule, scalar_result=scalar_result)
+        functools.partial(rule, scalar_result=result == "scalar")
         for rule in (batching.forward, batching.backward)
     )
     differentiate = _function(
-        backward_op, lambda *_: None, lambda *_: _refuse(name, "second derivative"), backward_rule
+        backward_op,
+        lambda *_: None,
+        lambda *_: _refuse(kernel, "second derivative"),
+        backward_rule,
+        kernel,
     )
 
     def save_inputs(ctx: Any, inputs: tuple[Any, ...], _: Tensor) -> None:
@@ -65,7 +77,7 @@ def define(
         gradients = differentiate(wanted, grad, *ctx.saved_tensors, *ctx.numbers)
         return *_spread(gradients, wanted), *(None for _ in ctx.numbers)
 
-    apply = _function(forward_op, save_inputs, backward, forward_rule)
+    apply = _function(forward_op, save_inputs, backward, forward_rule, kernel)
 
     def in_a_graph(*arguments: Any) -> Tensor:
         # ONNX has no such op, and torch.func takes no Function from within the dispatcher.
@@ -76,7 +88,7 @@ def define(
     _LIBRARY.impl(forward_op, in_a_graph, "Autograd")
     _LIBRARY.impl(backward_op, differentiate, "Autograd")
     _LIBRARY.impl(
-        backward_op, lambda *_: _refuse(name, "rule for is_grads_batched or vectorize"), "Batched"
+        backward_op, lambda *_: _refuse(kernel, "rule for is_grads_batched or vectorize"), "Batched"
     )
     torch.library.register_vmap(
         forward_op, functools.partial(forward_rule, forward_op), lib=_LIBRARY
@@ -85,6 +97,10 @@ def define(
     def fused(*arguments: Any) -> Tensor:
         if torch.compiler.is_compiling():
             return forward_op(*arguments)
+        # A trace cannot save a Function, nor pass an op the sizes that it follows as tensors.
+        if torch.jit.is_tracing() and not _exports_to_onnx():  # type: ignore[attr-defined]
+            has_sizes = any(isinstance(each, Tensor) for each in arguments[tensor_count:])
+            return plain(*arguments) if has_sizes else forward_op(*arguments)
         # A Function costs more than the kernel does on a thumbnail.
         if torch.is_inference_mode_enabled() and not _is_transformed():
             return forward_op(*arguments)
@@ -92,7 +108,7 @@ def define(
             return plain(*arguments) if _exports_to_onnx() else apply(*arguments)
         except RuntimeError as error:
             if "Functionalize rule" in str(error):
-                _refuse(name, "rule for torch.func.functionalize")
+                _refuse(kernel, "rule for torch.func.functionalize")
             raise
 
     return fused
@@ -129,6 +145,7 @@ def _function(
     setup_context: Callable[..., None],
     backward: Callable[..., Any],
     batching_rule: Callable[..., Any],
+    public_name: str,
 ) -> Callable[..., Any]:
     """Wrap `op` in an autograd.Function, both for its autograd kernel and to call directly.
 
@@ -149,7 +166,7 @@ def _function(
         "forward": forward,
         "setup_context": setup_context,
         "backward": backward,
-        "jvp": lambda *_: _refuse(name.removesuffix("_backward"), "forward-mode derivative"),
+        "jvp": lambda *_: _refuse(public_name, "forward-mode derivative"),
         "vmap": lambda *arguments: batching_rule(apply, *arguments),
     }
     function: Any = type(

@@ -66,6 +66,11 @@ def test_numpy_scalars_are_numbers(kind, module):
         module.power_map(x, np.ones(1, kind))
 
 
+def test_an_unknown_reduction():
+    with pytest.raises(ValueError, match="'mean', 'sum' or 'none', not 'max'"):
+        ops.ssim(*inputs_for("ssim"), reduction="max")
+
+
 def test_ssim_needs_a_whole_window():
     with pytest.raises(ValueError, match="11×11"):
         ops.ssim(*inputs_for("ssim", (1, 1, 10, 40)))
@@ -123,6 +128,9 @@ def test_the_core_refuses_or_stays_in_bounds(name, device, data):
     dtype = data.draw(st.sampled_from(list(TOLERANCE)))
     shapes = [tuple(t.shape) for t in inputs_for(name, shape)]
     result_shape = shapes[0] if name in ("power_map", "polynomial", "tone_grid") else ()
+    if data.draw(st.booleans()):
+        result_shape = (shape[0], 1, 1, 1) if name == "ssim" else result_shape
+        shapes[1:] = [[data.draw(st.sampled_from([n, 1])) for n in each] for each in shapes[1:]]
     numbers = [data.draw(st.floats()) for _ in NUMBERS[name]]
 
     def draw(shape):

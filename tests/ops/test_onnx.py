@@ -31,6 +31,7 @@ class Model(torch.nn.Module):
             ops.polynomial(x, torch.cat([x, lifted], dim=1)),
             ops.tone_grid(x, grid),
             ops.ssim(x, lifted),
+            ops.polynomial(x, self.exponents),
             ops.log_gradient_loss(x),
         )
 

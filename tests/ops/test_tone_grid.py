@@ -63,6 +63,16 @@ def test_grids_coarser_and_finer_than_the_pixels(size, place, device):
     assert_matches_reference("tone_grid", [x, torch.rand(2, *size).to(x) * 3 + 0.1], place=place)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_one_grid_serves_a_batch(count, dtype, device):
+    x, grid = inputs_for("tone_grid", (3, 3, 61, 23), dtype, device)
+    x = x[:count]
+    for shared in (grid[:1], grid[0]):
+        assert_matches_reference("tone_grid", [x, shared])
+        assert torch.equal(ops.tone_grid(x, shared), ops.tone_grid(x, grid[[0] * count]))
+
+
 def test_nan_stays_in_its_pixel(device):
     x, grid = inputs_for("tone_grid", device=device)
     x[1, 0, 4, 5] = math.nan
@@ -75,7 +85,7 @@ def test_bad_arguments_are_named():
     x, grid = inputs_for("tone_grid")
     with pytest.raises(ValueError, match="three colours"):
         ops.tone_grid(x[:, :2], grid)
-    for bad in (grid[:1], grid[:, :3], grid[0], grid[..., :0]):
+    for bad in (grid[[0, 1, 1]], grid[:, :3], grid[0, 0], grid[..., :0]):
         with pytest.raises(ValueError, match="grid of shape"):
             ops.tone_grid(x, bad)
     for place in [(0, 0, 0, 5), (math.nan, 0, 5, 5), (0, 0, 5)]:

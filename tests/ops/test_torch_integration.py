@@ -1,5 +1,6 @@
 """The ops behave like torch's own."""
 
+import io
 import sys
 import threading
 
@@ -89,6 +90,26 @@ def test_autocast_promotes_mixed_dtypes_and_narrows_nothing(name, module, real_d
     )
 
 
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
+def test_autocast_gives_losses_in_float32_and_leaves_pixels_as_they_are(name, module, real_device):
+    tensors, op = inputs_for(name, dtype=torch.bfloat16, device=real_device), getattr(module, name)
+    expected = op(*(t.float() if name in LOSSES else t for t in tensors))
+    with torch.autocast(real_device.type, torch.bfloat16):
+        torch.testing.assert_close(op(*tensors), expected, rtol=0, atol=0)
+        assert op(*(t.double() for t in tensors)).dtype == torch.float64
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
+def test_a_saved_trace_serves_another_size(name, module):
+    op, file = getattr(module, name), io.BytesIO()
+    torch.jit.save(torch.jit.trace(lambda *tensors: op(*tensors), inputs_for(name)), file)
+    traced = torch.jit.load(io.BytesIO(file.getvalue()))
+    tensors = inputs_for(name, (3, 3, 20, 12))
+    grad = incoming_gradient(name, tensors[0])
+    torch.testing.assert_close(evaluate(traced, tensors, grad), evaluate(op, tensors, grad))
+
+
 def test_func_grad(name, real_device):
     tensors = inputs_for(name, device=real_device)
 
@@ -162,7 +183,7 @@ def test_in_forked_dataloader_workers(name):
 
 def test_same_bits_with_any_number_of_threads(name):
     x, *others = inputs_for(name, (5, 3, 300, 530), torch.float32)
-    tensors = [x, torch.rand(3, 1, 1)] if name == "power_map" else [x, *others]
+    tensors = [x, torch.rand(3, 1, 1)] if name in ("power_map", "polynomial") else [x, *others]
     grad, threads, runs = incoming_gradient(name, x), torch.get_num_threads(), []
     try:
         for count in (1, 2, 3, 7):

@@ -102,6 +102,37 @@ def test_every_way_to_broadcast_eta(shape, dtype, device):
     assert_matches_reference("power_map", [x, x.new_tensor(0.4).expand(shape)])
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "degree"), [((2, 3, 5, 32), 3), ((2, 1, 2, 2100), 2), ((0, 3, 2, 2), 1)], ids=str
+)
+def test_every_way_to_broadcast_coeffs(shape, degree, dtype, device):
+    x, (count, channels, height, width) = torch.rand(shape).to(device, dtype), shape
+    sizes = itertools.product((1, count), [degree * channels], (1, height), (1, width))
+    for size in [*sizes, (degree * channels, 1, 1)]:
+        coeffs = torch.randn(size).to(x)
+        assert_matches_reference("polynomial", [x, coeffs])
+        assert_matches_reference("polynomial", [LAYOUTS["channels_last"](x), coeffs], [False, True])
+        copied = coeffs.expand(count, -1, height, width).contiguous()
+        assert torch.equal(ops.polynomial(x, coeffs), ops.polynomial(x, copied))
+
+
+@pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
+@pytest.mark.parametrize(
+    ("name", "bound", "inward"),
+    [("power_map", 0, 1), ("log_gradient_loss", 0, 1), ("tone_grid", 0, 1), ("tone_grid", 1, -1)],
+)
+def test_the_gradient_at_a_bound_is_that_just_inside_it(name, bound, inward, module):
+    x, *others = inputs_for(name, (1, 1, 4, 4))
+    x, gradients = x.clamp(0.1, 0.9), []
+    for value in (bound, bound + inward * 1e-14):
+        x[0, 0, 1, 1] = value
+        grad = torch.ones_like(incoming_gradient(name, x))
+        gradients.append(evaluate(getattr(module, name), [x, *others], grad)[1][0, 0, 1, 1].item())
+    assert gradients[0] == pytest.approx(gradients[1], rel=1e-6)
+    assert gradients[0] != 0
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_power_map_is_accurate_over_the_whole_range(dtype, device):
     info = torch.finfo(dtype)
@@ -180,6 +211,44 @@ def test_ssim_agrees_with_scikit_image(dtype, error, device):
     )
     x, y = (torch.tensor(a).permute(2, 0, 1)[None].to(device, dtype) for a in (first, second))
     assert ops.ssim(x, y, data_range=255).item() == pytest.approx(expected, abs=error)
+
+
+@pytest.mark.parametrize("padding", [0, 20])
+@pytest.mark.parametrize("offset", [32768, -32768, 65000])
+def test_ssim_of_counts_with_an_offset(offset, padding, device):
+    clean = samples.camera()[60:130, 180:250] * (300 / 255)
+    pair = [clean, clean + np.random.default_rng(0).normal(0, 10, clean.shape)]
+    pair = [np.pad(each.round() + offset, (padding, 0)) for each in pair]
+    options = {"gaussian_weights": True, "use_sample_covariance": False}
+    expected = structural_similarity(*pair, data_range=300, **options)
+    exact, grad = [torch.tensor(each)[None, None] for each in pair], torch.tensor(1e4)
+    gradients = evaluate(ops.reference.ssim, exact, grad.double(), data_range=300)[1:]
+    for module in (ops, ops.reference):
+        tensors = [each.to(device, torch.float32) for each in exact]
+        value, *ours = evaluate(module.ssim, tensors, grad.to(device), data_range=300)
+        assert value.item() == pytest.approx(expected, abs=1e-5)
+        for each, wanted in zip(ours, gradients, strict=True):
+            # The pixels themselves are exact to 4e-3, against differences of 10.
+            assert_close(each, wanted, 2e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(3, 2, 45, 13), (1, 1, 11, 11), (0, 1, 11, 11)], ids=str)
+def test_ssim_of_each_image(shape, dtype, device):
+    x, y = inputs_for("ssim", shape, dtype, device)
+    exact, weights = [x.cpu().double(), y.cpu().double()], torch.arange(1.0, 1 + len(x)).double()
+
+    def one_by_one(x, y):
+        values = [ops.reference.ssim(a[None], b[None]) for a, b in zip(x, y, strict=True)]
+        return torch.stack(values) if values else (x + y).sum((1, 2, 3))
+
+    expected = evaluate(one_by_one, exact, weights)
+    for module in (ops, ops.reference):
+        actual = evaluate(module.ssim, [x, y], weights.to(x), reduction="none")
+        actual.append(module.ssim(x, y, reduction="sum"))
+        for ours, theirs in zip(actual, [*expected, expected[0].sum()], strict=True):
+            assert ours.dtype == dtype
+            assert_close(ours, theirs, TOLERANCE[dtype])
 
 
 @pytest.mark.parametrize("wanted", [[True, True], [True, False], [False, True]], ids=str)

@@ -1,5 +1,6 @@
 """`torch.vmap`, against a loop over the reference."""
 
+import functools
 import itertools
 
 import pytest
@@ -51,6 +52,23 @@ def test_values_and_per_sample_gradients_along_any_axes(name, real_device):
 def test_an_exponent_that_broadcasts(shape, axes):
     samples = [samples_for("power_map")[0], torch.rand(3, *shape).double() + 0.2]
     assert_as_in_a_loop(ops.power_map, ops.reference.power_map, samples, axes)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("polynomial", (6, 1, 1)), ("polynomial", (2, 3, 11, 1)), ("tone_grid", (1, 4, 2, 3))],
+    ids=str,
+)
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)], ids=str)
+def test_coefficients_and_grids_that_broadcast(name, shape, axes):
+    samples = [samples_for(name)[0], torch.rand(3, *shape).double() + 0.2]
+    assert_as_in_a_loop(getattr(ops, name), getattr(ops.reference, name), samples, axes)
+
+
+@pytest.mark.parametrize("axes", [(0, 0), (None, 0)], ids=str)
+def test_ssim_of_each_image(axes):
+    both = (functools.partial(each.ssim, reduction="none") for each in (ops, ops.reference))
+    assert_as_in_a_loop(*both, samples_for("ssim"), axes)
 
 
 @every_op

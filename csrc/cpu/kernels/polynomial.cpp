@@ -88,17 +88,21 @@ struct Backward : Kernel<Real, PolynomialGrad> {
 
   void write_grad_coefficients(const Tile& tile, int64_t c, const Real* grad, const Real* x) {
     const Tensor& target = this->op.grad_coeffs;
+    const bool sum_runs = this->op.sum_runs;
     with_pointers(targets, [&](auto& rows) {
       const size_t degree = rows.size();
       for (size_t k = 0; k < degree; ++k) {
-        rows[k] = this->coefficient_run(tile, c, k).destination(target, this->buffers[3 + k]);
+        Real* buffer = this->buffers[3 + k];
+        rows[k] = sum_runs ? buffer : this->coefficient_run(tile, c, k).destination(target, buffer);
       }
       for (int i = 0; i < tile.columns; i += S::kLanes) {
         math::polynomial_grad_coefficients(
             S::load(grad + i), S::load(x + i), degree,
             [&](size_t k, auto gradient) { S::store(rows[k] + i, gradient); });
       }
-      for (size_t k = 0; k < degree; ++k) this->coefficient_run(tile, c, k).commit(target, rows[k]);
+      for (size_t k = 0; k < degree; ++k) {
+        write_terms<Real>(rows[k], this->coefficient_run(tile, c, k), target, sum_runs);
+      }
     });
   }
 };

@@ -77,13 +77,7 @@ struct Backward {
   }
 
   void write_grad_eta(const Tile& tile, int64_t c, const Real* values) const {
-    if (!op.sum_runs) return Run<Real>(tile, c).commit(op.grad_eta, values);
-    typename S::Value sums{};
-    for (int i = 0; i < tile.columns; i += S::kLanes) {
-      sums += S::first(tile.columns - i, S::load(values + i));
-    }
-    const Real total = S::total(sums);
-    scatter(&total, 1, op.grad_eta, {tile.n, c, tile.y, tile.x / kRun});
+    write_terms(values, Run<Real>(tile, c), op.grad_eta, op.sum_runs);
   }
 };
 

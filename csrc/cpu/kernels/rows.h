@@ -27,9 +27,9 @@ template <class Real>
 void scatter(const Real* source, int count, const Tensor& target, Place place);
 
 template <class Real>
-Real scalar_value(const Tensor& tensor) {
+Real scalar_value(const Tensor& tensor, Place place = {}) {
   Real value;
-  gather(tensor, {}, 1, &value);
+  gather(tensor, place, 1, &value);
   return value;
 }
 
@@ -85,6 +85,19 @@ struct Run {
     return usable ? tensor.at<Real>(place.n, place.c, place.y, place.x) : nullptr;
   }
 };
+
+// Writes a run of a parameter's gradient, or if `sum_runs` its sum.
+template <class Real>
+void write_terms(const Real* values, const Run<Real>& run, const Tensor& terms, bool sum_runs) {
+  using S = Simd<Real>;
+  if (!sum_runs) return run.commit(terms, values);
+  typename S::Value sums{};
+  for (int i = 0; i < run.count; i += S::kLanes) {
+    sums += S::first(run.count - i, S::load(values + i));
+  }
+  const Real total = S::total(sums);
+  scatter(&total, 1, terms, {run.place.n, run.place.c, run.place.y, run.place.x / kRun});
+}
 
 // Gives each thread a Kernel<Real>{op} and calls it with each of that thread's tiles. A kernel
 // that returns a partial sum needs `sums`, with a place for every tile.

@@ -31,8 +31,12 @@ class Ring {
     S::store(order_[kMargin] + offset(map, i), value);
   }
 
+  LOWLIGHT_INLINE auto get(int row, int map, int i) const {
+    return S::load(order_[row] + offset(map, i));
+  }
+
   LOWLIGHT_INLINE auto blurred(int map, int i) const {
-    return math::blur<Real>([&](int tap) { return S::load(order_[tap] + offset(map, i)); });
+    return math::blur<Real>([&](int tap) { return get(tap, map, i); });
   }
 
  private:
@@ -61,10 +65,8 @@ class Windows {
     take_row();
     const Real c1 = Real(op_.c1), c2 = Real(op_.c2);
     for (int i = 0; i < count_; i += S::kLanes) {
-      typename S::Value moments[kMoments];
-      LOWLIGHT_UNROLL
-      for (int map = 0; map < kMoments; ++map) moments[map] = ring_.blurred(map, i);
-      use(i, math::Similarity<Real, typename S::Value>(moments, c1, c2));
+      const auto row = [&](int map, int tap) { return ring_.get(tap, map, i); };
+      use(i, math::Similarity<Real, typename S::Value>(row, c1, c2));
     }
   }
 
@@ -73,14 +75,21 @@ class Windows {
     Real *x = pixels_[0], *y = pixels_[1];
     gather(op_.x, next_, count_ + kMargin, x);
     gather(op_.y, next_, count_ + kMargin, y);
+    for (int i = 0, end = count_ + kMargin; i < end; i += S::kLanes) {
+      // What overhangs the row would otherwise double with every second one.
+      const auto first = S::first(end - i, S::load(x + i));
+      const auto second = S::first(end - i, S::load(y + i));
+      S::store(x + i, first + second);
+      S::store(y + i, first - second);
+    }
     ++next_.y;
     ring_.advance();
     for (int i = 0; i < count_; i += S::kLanes) {
-      typename S::Value moments[kMoments];
-      math::blur_moments<Real>([&](int tap) { return S::load(x + i + tap); },
-                               [&](int tap) { return S::load(y + i + tap); }, moments);
+      typename S::Value statistics[kMoments];
+      math::row_statistics<Real>([&](int map, int tap) { return S::load((map ? y : x) + i + tap); },
+                                 statistics);
       LOWLIGHT_UNROLL
-      for (int map = 0; map < kMoments; ++map) ring_.put(map, i, moments[map]);
+      for (int map = 0; map < kMoments; ++map) ring_.put(map, i, statistics[map]);
     }
   }
 
@@ -116,7 +125,6 @@ struct Backward {
   using S = Simd<Real>;
   using V = typename S::Value;
   const SsimGrad& op;
-  const Real scale = scalar_value<Real>(op.grad) * Real(op.share);
   Windows<Real> windows{op};
   Rows<Real> slopes{kMoments, kBufferColumns}, buffers{4, kTileColumns};
   Ring<Real> ring{};
@@ -162,6 +170,7 @@ struct Backward {
   template <bool kGradY>
   void write_row(const Tile& line) const {
     const Run<Real> run(line, line.c);
+    const Real scale = scalar_value<Real>(op.grad, {line.n, 0, 0, 0}) * Real(op.share);
     const Real *row_x = run.read(op.x, buffers[0]), *row_y = run.read(op.y, buffers[1]);
     Real* grad_x = run.destination(op.grad_x, buffers[2]);
     Real* grad_y = kGradY ? run.destination(op.grad_y, buffers[3]) : nullptr;
