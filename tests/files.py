@@ -1,18 +1,33 @@
 """Files that several test modules share, made without the package's own writers."""
 
 import struct
+import sys
 
 import h5py
 import imagecodecs
 import numpy as np
 import ome_types
+import pytest
 import tifffile
 from astropy.io import fits
 from PIL import Image
-from pylibCZIrw import czi
 from scenes import NEUTRAL
 
 from lowlight_ext import enhance_file
+
+HAS_CZI = sys.version_info < (3, 14)
+
+
+def need_czi():
+    if not HAS_CZI:
+        pytest.skip("pylibCZIrw has no wheels for this Python")
+
+
+def create_czi(path, **options):
+    need_czi()
+    from pylibCZIrw import czi
+
+    return czi.create_czi(path, **options)
 
 
 def copied(source, name="out.tif", **options):
@@ -50,7 +65,7 @@ def write_packed_tiff(path, pixels, bits, order="<"):
 def write_czi(path, stack):
     """Write Z×C×Y×X as two scenes, each a mosaic of a left and a right tile."""
     half = stack.shape[3] // 2
-    with czi.create_czi(str(path), compression_options="zstd0:") as file:
+    with create_czi(str(path), compression_options="zstd0:") as file:
         for scene, z, c, left in np.ndindex(2, *stack.shape[:2], 2):
             tile = stack[z, c, :, left * half : (left + 1) * half] + scene
             place = (scene * 5000 + left * half, -300)

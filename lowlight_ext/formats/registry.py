@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -56,6 +57,8 @@ class Format:
         try:
             return importlib.import_module(f"{__package__}.{self.reader_module}")
         except ModuleNotFoundError as error:
+            if error.name == "pylibCZIrw" and sys.version_info >= (3, 14):
+                raise ContentError("CZI needs Python 3.13 or older, for pylibCZIrw") from error
             raise ContentError(
                 f"{self.name} needs the package {error.name}: install lowlight-ext with its extra "
                 '`formats`, as in pip install ".[formats]"'

@@ -39,7 +39,8 @@ def test_every_reader_survives_damage_to_generated_files(tmp_path):
     files.write_stk(tmp_path / "a.stk", STACK[:, 0])
     files.write_lif(tmp_path / "a.lif", [("stack", STACK, "ZCYX")])
     files.write_fits(tmp_path / "a.fits", STACK[0])
-    files.write_czi(tmp_path / "a.czi", STACK)
+    if files.HAS_CZI:
+        files.write_czi(tmp_path / "a.czi", STACK)
     files.write_deltavision(tmp_path / "a.dv", STACK[None])
     files.write_imaris(tmp_path / "a.ims", STACK.swapaxes(0, 1))
     files.copied(tmp_path / "plain.tif", "a.zarr")
@@ -48,7 +49,7 @@ def test_every_reader_survives_damage_to_generated_files(tmp_path):
 
 def test_every_reader_survives_damage_to_real_files(data, tmp_path):
     patterns = (
-        "zeiss*",
+        "zeiss*" if files.HAS_CZI else "*.lsm",
         "nikon*",
         "leica*",
         "micromanager*",

@@ -11,7 +11,9 @@ import pytest
 import tifffile
 from files import (
     copied,
+    create_czi,
     every_series,
+    need_czi,
     valid_ome,
     write_czi,
     write_deltavision,
@@ -21,7 +23,6 @@ from files import (
     write_stk,
 )
 from PIL import Image, ImageSequence
-from pylibCZIrw import czi
 from scenes import NEUTRAL, micrograph, well_lit
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record
@@ -90,6 +91,8 @@ REAL = {
 
 @pytest.mark.parametrize("name", REAL)
 def test_a_real_file_gives_its_pixels_and_valid_metadata(data, tmp_path, name):
+    if name.endswith(".czi"):
+        need_czi()
     source, (read, pixel_size, names) = data / "formats" / name, REAL[name]
     (output,) = enhance_file(source, tmp_path / "same.ome.tif", **NEUTRAL)
     expected = read(source)
@@ -143,14 +146,14 @@ def test_czi_scenes_are_series_with_their_tiles_joined(tmp_path):
 
 
 def test_czi_colour_is_stored_blue_first(tmp_path):
-    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+    with create_czi(str(tmp_path / "a.czi")) as file:
         file.write(np.ascontiguousarray(well_lit()[..., ::-1]))
     assert np.array_equal(tifffile.imread(copied(tmp_path / "a.czi")), well_lit())
     assert np.array_equal(czifile.imread(tmp_path / "a.czi").squeeze(), well_lit())
 
 
 def test_a_czi_line_scan_says_so(tmp_path):
-    with czi.create_czi(str(tmp_path / "a.czi")) as file:
+    with create_czi(str(tmp_path / "a.czi")) as file:
         for time, line in enumerate(STACK[0, 0]):
             file.write(line[None], plane={"T": time})
     with pytest.raises(ValueError, match="as in a line scan"):

@@ -8,8 +8,7 @@ import mrcfile
 import numpy as np
 import pytest
 import tifffile
-from files import copied, valid_ome, write_legacy_nd2, write_stk
-from pylibCZIrw import czi
+from files import copied, create_czi, valid_ome, write_legacy_nd2, write_stk
 from scenes import NEUTRAL, micrograph
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record
@@ -65,7 +64,7 @@ def test_a_volume_is_one_and_the_user_can_say_so(tmp_path):
 
 
 def write_czi_frames(path):
-    with czi.create_czi(str(path)) as file:
+    with create_czi(str(path)) as file:
         for time, frame in enumerate(STACK):
             file.write(frame, plane={"T": time})
         file.write_metadata(custom_attributes={"room": "x" * 200})

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+from files import HAS_CZI
 from gui import press_run, wait_until
 from scenes import PURE_DENOISER, camera, dark_photo, discs, largest_difference, micrograph
 
@@ -241,7 +242,7 @@ def test_every_real_file_opens_as_layers_with_all_its_pixels(data):
     from lowlight_ext.viewer import read_layers
 
     for path in sorted((data / "formats").iterdir()):
-        if path.suffix.lower() in READABLE:
+        if path.suffix.lower() in READABLE and (HAS_CZI or path.suffix != ".czi"):
             with dispatch.opened(path) as document:
                 total = sum(np.nansum(views.whole(s.pixels), dtype=float) for s in document.series)
             layers = [(p[0] if own["multiscale"] else p, own) for p, own in read_layers(path)]
