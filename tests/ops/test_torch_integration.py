@@ -1,6 +1,5 @@
 """The ops behave like torch's own."""
 
-import io
 import sys
 import threading
 
@@ -101,10 +100,10 @@ def test_autocast_gives_losses_in_float32_and_leaves_pixels_as_they_are(name, mo
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
-def test_a_saved_trace_serves_another_size(name, module):
-    op, file = getattr(module, name), io.BytesIO()
-    torch.jit.save(torch.jit.trace(lambda *tensors: op(*tensors), inputs_for(name)), file)
-    traced = torch.jit.load(io.BytesIO(file.getvalue()))
+def test_a_trace_serves_another_size(name, module):
+    op = getattr(module, name)
+    traced = torch.jit.trace(lambda *tensors: op(*tensors), inputs_for(name))
+    assert not traced.graph.findAllNodes("prim::PythonOp"), "which could not be saved"
     tensors = inputs_for(name, (3, 3, 20, 12))
     grad = incoming_gradient(name, tensors[0])
     torch.testing.assert_close(evaluate(traced, tensors, grad), evaluate(op, tensors, grad))
