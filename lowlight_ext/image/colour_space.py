@@ -95,7 +95,7 @@ class ColourSpace:
     def channels(self) -> int:
         return icc.channels(self.profile) or 0
 
-    @property
+    @functools.cached_property
     def hdr(self) -> int | None:
         """PQ or HLG, if it is either."""
         return next((code for code in icc.cicp(self.profile)[1:2] if code in (PQ, HLG)), None)
@@ -134,7 +134,7 @@ class ColourSpace:
         roots = np.sqrt(np.fmin(np.fmax(own, 0), 1))
         return _looked_up(_inverse_curves(self), (roots * (_CODES - 1) + 0.5).astype(np.uint16))
 
-    @property
+    @functools.cached_property
     def _has_curves(self) -> bool:
         """Whether it is a curve for each channel and a matrix, as nearly all are."""
         return bool(self.hdr) or not icc.tags(self.profile).keys() & {b"A2B0", b"A2B1", b"D2B0"}

@@ -3,7 +3,7 @@
 What sRGB cannot hold goes round the model, so neither gamut nor highlights are clipped.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from lowlight_ext.image.transfer_curves import light_to_srgb, rolled_off, srgb_t
 
 _ROUNDING = 1e-5  # Relative, of float32 on the way to sRGB and back.
 _DARKEST = 1e-9
+_PIECE = 2**14
 _WHITE = 1.001  # With the rounding in a profile.
 # The higher, the less colour noise returns, and the sooner a colour that fades loses its gamut.
 _SATURATION_POWER = 3
@@ -44,8 +45,11 @@ class InSrgb:
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
         colours, alpha = self.stored(index)
-        values = light_to_srgb(rolled_off(self.space.to_light(colours), self.peak).clip(0, 1))
+        values = _in_pieces(self._shown, colours)
         return self.arranged(values, alpha, index, self.dtype, dtype_white(self.dtype))
+
+    def _shown(self, colours: NDArray[Any]) -> NDArray[Any]:
+        return light_to_srgb(rolled_off(self.space.to_light(colours), self.peak).clip(0, 1))
 
     def stored(self, index: Index) -> list[NDArray[Any]]:
         """Return the colours and the alpha at `index`, with their channels first."""
@@ -98,16 +102,29 @@ class FromSrgb:
 
     def __setitem__(self, index: Index, result: NDArray[Any]) -> None:
         colours, alpha = self.seen.stored(index)
+        values = _in_pieces(self._coded, colours, self.seen.channels_first(result)[: len(colours)])
+        self.sink[index] = self.seen.arranged(values, alpha, index, self.dtype, self.white)
+
+    def _coded(self, colours: NDArray[Any], result: NDArray[Any]) -> NDArray[Any]:
         light = self.seen.space.to_light(colours)
-        before = light.clip(0, 1)
-        after = srgb_to_light(self.seen.channels_first(result)[: len(colours)])
+        before, after = light.clip(0, 1), srgb_to_light(result)
         whole = after + np.maximum(light - 1, 0) + np.minimum(light, 0) * _carried(before, after)
         values = self.space.from_light(rolled_off(whole, self.peak), self.dtype)
         if self.space == self.seen.space and self.peak <= 1:
             same = (np.abs(after - before) <= _ROUNDING * before + _DARKEST).all(axis=0)
             if same.any():
                 values = np.where(same, colours / dtype_white(colours.dtype), values)
-        self.sink[index] = self.seen.arranged(values, alpha, index, self.dtype, self.white)
+        return values
+
+
+def _in_pieces(convert: Callable[..., NDArray[Any]], *arrays: NDArray[Any]) -> NDArray[Any]:
+    """Convert a few pixels at a time, so that the many steps stay in the processor's cache."""
+    rows = [array.reshape(len(array), -1) for array in arrays]
+    values = np.empty(rows[0].shape, np.result_type(rows[0], np.float32))
+    for start in range(0, values.shape[1], _PIECE):
+        piece = slice(start, start + _PIECE)
+        values[:, piece] = convert(*(each[:, piece] for each in rows))
+    return values.reshape(arrays[0].shape)
 
 
 def _carried(before: NDArray[Any], after: NDArray[Any]) -> NDArray[Any]:

@@ -12,12 +12,12 @@ _KNEE = 0.6  # Lower leaves more levels for highlights, and dims more of what is
 
 
 def srgb_to_light(values: NDArray[Any]) -> NDArray[Any]:
-    curved = ((np.maximum(values, 0.04045) + 0.055) / 1.055) ** 2.4
+    curved = _power((np.maximum(values, 0.04045) + 0.055) / 1.055, 2.4)
     return np.where(values > 0.04045, curved, values / 12.92)
 
 
 def light_to_srgb(light: NDArray[Any]) -> NDArray[Any]:
-    curved = 1.055 * np.maximum(light, 0.0031308) ** (1 / 2.4) - 0.055
+    curved = 1.055 * _power(np.maximum(light, 0.0031308), 1 / 2.4) - 0.055
     return np.where(light > 0.0031308, curved, light * 12.92)
 
 
@@ -39,3 +39,8 @@ def rolled_off(light: NDArray[Any], peak: float) -> NDArray[Any]:
     above, room = (brightest - _KNEE) / (1 - _KNEE), (peak - _KNEE) / (1 - _KNEE)
     shoulder = above * (1 + above / room**2) / (1 + above)  # Reinhard's, which ends at `room`.
     return light * ((_KNEE + (1 - _KNEE) * shoulder) / brightest)
+
+
+def _power(bases: NDArray[Any], exponent: float) -> NDArray[Any]:
+    """NumPy has vector code for these two on more processors than for its power."""
+    return np.exp(np.log(bases) * exponent)
