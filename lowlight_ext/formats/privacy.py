@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from lowlight_ext.formats.document import Document, Series
+from lowlight_ext.formats.photos.png import COLOUR_CHUNKS
 
 _TIFF_COLOUR_TAGS = (318, 319)  # The white point and the primaries.
-_PNG_COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV")
 _IMAGEJ_DISPLAY = {"mode", "LUTs", "Ranges", "min", "max", "loop", "fps"}
 _IMAGEJ_SCALES = {"unit", "yunit", "zunit", "tunit", "spacing", "finterval", "vunit", "cf"}
 _IMAGEJ_KEYS = _IMAGEJ_DISPLAY | _IMAGEJ_SCALES | {f"c{power}" for power in range(10)}
@@ -27,7 +27,7 @@ def bare_document(document: Document) -> Document:
 def _bare_native(document: Document) -> Any:
     native = document.native
     if document.kind == "picture":
-        return {"PNG": [chunk for chunk in native.get("PNG", ()) if chunk[0] in _PNG_COLOUR_CHUNKS]}
+        return {"PNG": [chunk for chunk in native.get("PNG", ()) if chunk[0] in COLOUR_CHUNKS]}
     if document.kind == "tiff":
         return [
             each._replace(description={}, tags=[t for t in each.tags if t[0] in _TIFF_COLOUR_TAGS])
