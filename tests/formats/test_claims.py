@@ -78,6 +78,26 @@ def test_an_ome_tiff_that_ends_in_zeros(tmp_path):
         assert_refused(path, "cut short")
 
 
+@pytest.mark.parametrize(
+    ("pattern", "zeros"),
+    [
+        ("formats/micromanager*.tif", 50_000),
+        ("awkward/ndtiff_two_channels/*", 50_000),
+        ("formats/tiff_lzw.tif", 6),
+    ],
+)
+def test_a_link_to_a_page_that_was_never_written_is_no_damage(data, tmp_path, pattern, zeros):
+    for source in data.glob(pattern):
+        shutil.copyfile(source, tmp_path / source.name)
+    (path,) = tmp_path.glob("*.tif")
+    intact, content = files.every_series(files.copied(path)), bytearray(path.read_bytes())
+    with tifffile.TiffFile(path) as file:
+        link = file.pages.next_page_offset
+        struct.pack_into(f"{file.byteorder}I", content, link, len(content))
+    path.write_bytes(content + bytes(zeros))
+    assert np.array_equal(files.every_series(files.copied(path, "again.tif")), intact)
+
+
 def huge_czi(path):
     files.write_czi(path, STACK)
     replace_in(path, struct.pack("<ifi", 26, 0, 26), struct.pack("<ifi", HUGE, 0, HUGE))

@@ -243,3 +243,17 @@ def test_a_missing_reader_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "astropy.io", None)
     with pytest.raises(ValueError, match=r"FITS needs the package astropy.*\[formats\]"):
         copied(tmp_path / "a.fits")
+
+
+@pytest.mark.parametrize(
+    ("tag", "text", "size"),
+    [
+        (34682, "[Scan]\r\nPixelWidth=2e-009\r\n", 0.002),
+        (34118, "0\r\n0\r\n0\r\n2.0e-009\r\n", 0.002 * 1024 / 40),  # For 1024 columns.
+    ],
+)
+def test_electron_microscopes_state_their_scale_in_a_tag_of_their_own(tmp_path, tag, text, size):
+    tags = [(tag, "s", 0, text, True)]
+    tifffile.imwrite(tmp_path / "a.tif", STACK[0, 0], resolution=(72, 72), extratags=tags)
+    pixels = valid_ome(copied(tmp_path / "a.tif", "b.ome.tif")).images[0].pixels
+    assert pixels.physical_size_x == pytest.approx(size)

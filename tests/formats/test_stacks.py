@@ -8,7 +8,7 @@ import mrcfile
 import numpy as np
 import pytest
 import tifffile
-from files import copied, create_czi, valid_ome, write_legacy_nd2, write_stk
+from files import copied, create_czi, every_series, valid_ome, write_legacy_nd2, write_stk
 from scenes import NEUTRAL, micrograph
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record
@@ -129,3 +129,9 @@ def test_ndtiff_has_its_names_and_times_from_the_index(data, tmp_path):
     output = copied(source)
     assert [each.name for each in valid_ome(output).images[0].pixels.channels] == ["DAPI", "FITC"]
     assert times_of(output)[1] == [each["ElapsedTime-ms"] / 1000 for each in notes[::2]]
+
+
+def test_angles_folded_into_z_are_series_where_no_axis_is_left(tmp_path):
+    views = micrograph((2, 3, 5, 24, 40))
+    tifffile.imwrite(tmp_path / "a.ome.tif", views, metadata={"axes": "TAZYX"})
+    assert np.array_equal(every_series(copied(tmp_path / "a.ome.tif")), views.swapaxes(0, 1))

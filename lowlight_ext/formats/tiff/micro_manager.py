@@ -64,6 +64,13 @@ def check_index(file: tifffile.TiffFile) -> None:
         )
 
 
+def planes_listed(file: tifffile.TiffFile) -> int:
+    """Return how many its index has in this file. After a crash, zeros follow them."""
+    if file.is_ndtiff:
+        return sum(name == file.filename for name, _ in _entries(file))
+    return len((file.micromanager_metadata or {}).get("IndexMap", ()))
+
+
 def describe(
     file: tifffile.TiffFile, stored: tifffile.TiffPageSeries, whole: Series
 ) -> list[Series]:

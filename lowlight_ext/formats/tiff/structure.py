@@ -12,9 +12,11 @@ import numpy as np
 import tifffile
 
 from lowlight_ext.formats.errors import ContentError
+from lowlight_ext.formats.tiff import micro_manager
 from lowlight_ext.formats.views import check_stored, too_small
 
 _MOST_PADDING = 64
+_FEWEST_TAGS = 4  # Of a page: its width and height, and the place and length of its pixels.
 # Without one of these, the pixels would be read as something else.
 _VITAL_TAGS = {
     258: "BitsPerSample",
@@ -60,6 +62,11 @@ def check_pages(file: tifffile.TiffFile) -> None:
         end = offset + layout.tagnosize + count * layout.tagsize
         # Where a file turns into zeros, the chain seems to end in good order.
         if not count or not number(end - layout.tagsize, f"{layout.byteorder}I"):
+            # Some writers link to the next page before they know that there will be none.
+            has_no_room = not count and handle.size - offset < _FEWEST_TAGS * layout.tagsize
+            if has_no_room or 0 < micro_manager.planes_listed(file) < len(seen):
+                seen.remove(offset)
+                break
             raise ContentError(f"it is cut short or damaged, at page {len(seen)}")
         offset = number(end, layout.offsetformat)
     if len(file.pages) < len(seen):
