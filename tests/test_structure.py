@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from files import HAS_CZI
 from scenes import MODELS
 
 from lowlight_ext.ops import native
@@ -74,7 +75,8 @@ def test_no_modules_import_each_other():
 
 def test_reading_a_file_needs_no_torch():
     script = "import sys; from lowlight_ext.formats import dispatch, registry; "
-    script += "[each.reader for each in registry.FORMATS]; sys.exit('torch' in sys.modules)"
+    script += f"[each.reader for each in registry.FORMATS if {HAS_CZI} or each.name != 'CZI']; "
+    script += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

@@ -205,7 +205,8 @@ def test_no_reader_lends_memory_that_it_may_free(data, tmp_path):
     files.write_stk(tmp_path / "a.stk", STACK[:, 0])
     files.write_fits(tmp_path / "a.fits", STACK[0])
     files.write_lif(tmp_path / "a.lif", [("a", np.stack([STACK[0, 0]] * 3, -1), "YXS")])
-    patterns = ("zeiss*", "nikon*", "leica*", "micro*", "*.mrc", "*.fits", "*.zarr", "*.tif*")
+    zeiss = "zeiss*" if files.HAS_CZI else "*.lsm"
+    patterns = (zeiss, "nikon*", "leica*", "micro*", "*.mrc", "*.fits", "*.zarr", "*.tif*")
     for path in [*tmp_path.iterdir(), *(p for x in patterns for p in data.glob(f"formats/{x}"))]:
         with dispatch.opened(path) as document:
             parts = [views.whole(series.pixels) for series in document.series]
