@@ -35,6 +35,15 @@ def _run(arguments, folder, number, moment, mark):
             mark.touch()
             os.kill(os.getpid(), number)
 
+    if number == signal.SIGXFSZ:  # The system then kills it in the middle of its first image.
+        import resource
+
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.stdout = sys.stderr = sys.__stdout__
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        signal.signal(number, signal.SIG_DFL)
+    else:
+        sys.addaudithook(watch)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    sys.addaudithook(watch)
     sys.exit(main(arguments))

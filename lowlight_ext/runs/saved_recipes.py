@@ -90,20 +90,21 @@ class SavedRecipes:
         saved = fitting[counts.index(max(counts))]
         return None if not self._resume and self._may_replace(saved, items) else saved
 
-    def keep(self, plate: Kind, items: Collection[Item], fresh: Parts) -> Saved:
-        """Add files, and the parts that were lacking. Another run's parts go before these."""
-        saved = self.find(plate, items)
-        if saved and not fresh and saved.listing(items).items() <= saved.inputs.items():
-            return saved
+    def keep(self, plate: Kind, items: Collection[Item], parts: Parts) -> Saved:
+        """Add files, and the parts that were lacking. What another run has saved goes first."""
+        if saved := self.find(plate, items):
+            lists_all = saved.listing(items).items() <= saved.inputs.items()
+            if lists_all and parts.keys() <= saved.parts(plate).keys():
+                return saved
         folder = saved.path.parent if saved else self._folder
         with atomic.claimed(folder / _STEM, wait=True):
             self._read([*self._saved, *itertools.takewhile(Path.exists, _paths_in(folder))])
             if saved := self.find(plate, items):
-                path, parts, inputs = saved.path, fresh | saved.parts(plate), saved.beyond(items)
+                path, parts, inputs = saved.path, parts | saved.parts(plate), saved.beyond(items)
             else:
                 replaced = (s.path for s in self._of(plate) if self._may_replace(s, items))
                 free = (path for path in _paths_in(self._folder) if not path.exists())
-                path, parts, inputs = next(itertools.chain(replaced, free)), fresh, {}
+                path, inputs = next(itertools.chain(replaced, free)), {}
             inputs = dict(sorted((inputs | _listing(items, path.parent)).items()))
             origin = {"kind": _digest(plate), "settings": self._settings.fingerprint}
             saved = Saved(path, _joined(parts, plate), inputs=inputs, **origin)
@@ -125,7 +126,8 @@ class SavedRecipes:
         return is_alike and self._settings.has_weights_of(saved.recipe)
 
     def _may_replace(self, saved: Saved, items: Collection[Item]) -> bool:
-        return self._overwrite and self._is_own(saved) and len(items) > 1 > len(saved.beyond(items))
+        is_asked = self._overwrite and self._is_own(saved) and len(items) > 1
+        return is_asked and not saved.beyond(items)
 
     def _read(self, paths: list[Path]) -> None:
         for path in paths:

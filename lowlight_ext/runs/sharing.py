@@ -76,7 +76,6 @@ class Sharing:
         saved = self._earlier.get(plate)
         parts = saved.parts(plate) if saved else {}
         seen = set(saved.inputs.values()) if saved else set()
-        fresh: Parts = {}
         for group in groups:
             names, files = group.kind.channels, files_of(group.members)
             if names in parts:  # Only to see whether the recipe suits those that are new to it.
@@ -88,16 +87,16 @@ class Sharing:
                 continue
             outliers.report(parts.get(names, found.recipe), found.levels, is_new=names not in parts)
             if names not in parts:
-                fresh[names] = _named_as(found.recipe, saved.recipe) if saved else found.recipe
+                parts[names] = _named_as(found.recipe, saved.recipe) if saved else found.recipe
         if items := _items(groups):
-            self._keep(plate, groups, items, fresh)
+            self._keep(plate, groups, items, parts)
 
     def _keep(
-        self, plate: Kind, groups: list[ImageGroup[Member]], items: list[Item], fresh: Parts
+        self, plate: Kind, groups: list[ImageGroup[Member]], items: list[Item], parts: Parts
     ) -> None:
         try:
             with writing("the shared recipe"):
-                saved = self.store.keep(plate, items, fresh)
+                saved = self.store.keep(plate, items, parts)
         except OSError as error:  # Without it, no later file could match these.
             for item in items:
                 item.fail(OSError(f"{item.entry.path}: {error}"))

@@ -44,6 +44,6 @@ def of_outcomes(plan: RunPlan) -> list[str]:
     ]
     if unchanged:
         lines.append(f"Left unchanged: {some_of(unchanged)}")
-    if pending := plan.having(Status.PENDING):
-        lines.append(f"Stopped with {len(pending)} of {len(plan.items)} to go: --resume goes on.")
+    if plan.having(Status.PENDING):
+        lines.append("Stopped before all files were done: pass --resume to go on.")
     return lines

@@ -12,7 +12,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from scenes import cells
@@ -21,11 +21,13 @@ from stopping import stopped
 from lowlight_ext import read_record, workers
 from lowlight_ext.cli import main
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and fork")
+if sys.platform == "win32":
+    pytest.skip("needs signals and fork", allow_module_level=True)
 
 SHAPE = (256, 264)
+LARGE = "a-large.tif"  # It is alone of its kind, and first decoded while others are written.
 FIRST = ["a_w1.tif", "b_w1.tif", "c_w1.tif", "a_w2.tif", "b_w2.tif", "photo.png"]
-NAMES = st.sampled_from([*FIRST, "d_w1.tif", "c_w2.tif"])
+NAMES = st.sampled_from([*FIRST, "d_w1.tif", "c_w2.tif", LARGE])
 SOME = st.none() | st.lists(NAMES, min_size=1, max_size=2, unique=True)
 FLAGS = st.sampled_from([("--resume",), ("--overwrite",), ("--resume", "--overwrite"), ()])
 STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -signal.SIGKILL}
@@ -33,6 +35,10 @@ STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -signal.SIGKI
 
 def pixels_of(path):
     return tifffile.imread(path) if path.suffix == ".tif" else imagecodecs.imread(path)
+
+
+def shape_of(name):
+    return (768, 704) if name == LARGE else SHAPE
 
 
 def channel_of(name):
@@ -73,6 +79,15 @@ class Folder(RuleBasedStateMachine):
     def remove(self, name):
         if len(self.inputs(None)) > 1 and self.originals.pop(self.source / name, None):
             (self.source / name).unlink()
+
+    @rule(flags=st.sampled_from([("--overwrite",), ("--resume", "--overwrite")]))
+    def run_with_a_file_that_fails_late(self, flags):
+        self.write(path := self.source / LARGE, 100)
+        content = path.read_bytes()
+        self.originals[path] = content[:-2000] + bytes(1000) + content[-1000:]
+        path.write_bytes(self.originals[path])
+        self.bad.add(LARGE)
+        self.run(None, flags)
 
     @rule(name=NAMES)
     def cut_an_input(self, name):
@@ -134,6 +149,11 @@ class Folder(RuleBasedStateMachine):
         status, was_signalled = stopped(arguments, self.root, number, moment)
         assert status in ([STATUS[number]] if was_signalled else [0, 1])
 
+    @rule(flags=FLAGS)
+    def kill_a_run_as_it_writes(self, flags):
+        _, arguments = self.prepare(None, flags or ("--resume",))
+        assert stopped(arguments, self.root, signal.SIGXFSZ, 0)[0] in (-signal.SIGXFSZ, 0, 1)
+
     @invariant()
     def no_original_has_changed(self):
         assert all(path.read_bytes() == content for path, content in self.originals.items())
@@ -142,17 +162,19 @@ class Folder(RuleBasedStateMachine):
     def outputs_are_whole_and_each_channel_has_one_range(self):
         for path in self.target.glob("[!.]*.[tp]*"):
             if self.is_result(path):
-                assert pixels_of(path).shape[:2] == SHAPE
+                assert pixels_of(path).shape[:2] == shape_of(path.name)
                 if (channel := channel_of(path.name)) and path.name not in self.outdated:
                     ranges = read_record(path)["ranges"]
                     assert self.ranges.setdefault(channel, ranges) == ranges, path.name
 
     def write(self, path, photons):
         rng = np.random.default_rng(seed := next(self.seeds))
-        counts = rng.poisson(cells(SHAPE, seed) * photons) + 100
+        counts = rng.poisson(cells(shape_of(path.name), seed) * photons) + 100
         assert counts.size * 2 > workers._SMALLEST_BYTES  # Or files would not overlap.
         if path.suffix == ".tif":
-            tifffile.imwrite(path, counts.astype(np.uint16))
+            tifffile.imwrite(
+                path, counts.astype(np.uint16), compression="zlib" * (path.name == LARGE) or None
+            )
         else:
             imagecodecs.imwrite(path, np.dstack([counts // n for n in (4, 5, 6)]).astype(np.uint8))
         self.originals[path] = path.read_bytes()
@@ -182,9 +204,10 @@ class Folder(RuleBasedStateMachine):
         return path not in self.originals and path.read_bytes() != self.damaged.get(path)
 
     def is_current(self, name):
-        before, after = (pixels_of(folder / name).ravel() for folder in (self.source, self.target))
-        return np.corrcoef(before, after)[0, 1] > 0.5
+        before, after = (np.atleast_3d(pixels_of(f / name)) for f in (self.source, self.target))
+        return np.corrcoef(before[::3, ::3, 0].ravel(), after[::3, ::3, 0].ravel())[0, 1] > 0.5
 
 
 TestFolder = Folder.TestCase
-TestFolder.settings = settings(max_examples=8, stateful_step_count=20)
+# Shrinking would take hours, and where a signal finds the threads differs from run to run.
+TestFolder.settings = settings(max_examples=7, stateful_step_count=20, phases=[Phase.generate])

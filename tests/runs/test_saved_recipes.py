@@ -10,7 +10,7 @@ from scenes import micrograph
 
 from lowlight_ext import Recipe, atomic, catalogue, enhance_file, read_record
 from lowlight_ext.networks.store import weights_path
-from lowlight_ext.runs import sharing
+from lowlight_ext.runs import inventory, sharing
 
 
 def image(name, photons):
@@ -61,6 +61,19 @@ def test_a_well_that_was_added_later_needs_no_option_to_be_redone():
     saved = recipes()
     enhance_file("in/late.tif", "out")
     assert (len(ranges()), recipes()) == (1, saved)
+
+
+def test_a_known_well_that_is_damaged_stops_no_new_one(monkeypatch):
+    monkeypatch.setattr(inventory, "_KEPT_BYTES", 0)  # As with large files, the analysis finds it.
+    enhance_file("in", "out")
+    tifffile.imwrite("in/treated.tif", micrograph((48, 64)), compression="zlib")
+    content = Path("in/treated.tif").read_bytes()
+    Path("in/treated.tif").write_bytes(content[:-900] + bytes(400) + content[-500:])
+    image("late", 80)
+    with pytest.raises(ValueError, match=r"1 of 2 files failed:\ncannot read .*treated"):
+        enhance_file(["in/treated.tif", "in/late.tif"], "out", overwrite=True)
+    assert Path("out/late.tif").exists()
+    assert len(ranges()) == 1
 
 
 def test_other_options_for_some_wells_leave_the_plates_recipe():
