@@ -239,12 +239,14 @@ def test_the_reader_claims_all_formats_but_png_and_jpeg():
 
 def test_every_real_file_opens_as_layers_with_all_its_pixels(data):
     from lowlight_ext.formats import dispatch, views
+    from lowlight_ext.formats.colour import as_shown
     from lowlight_ext.viewer import read_layers
 
     for path in sorted((data / "formats").iterdir()):
         if path.suffix.lower() in READABLE and (HAS_CZI or path.suffix != ".czi"):
             with dispatch.opened(path) as document:
-                total = sum(np.nansum(views.whole(s.pixels), dtype=float) for s in document.series)
+                shown = map(as_shown, document.series)
+                total = sum(np.nansum(views.whole(s.pixels), dtype=float) for s in shown)
             layers = [(p[0] if own["multiscale"] else p, own) for p, own in read_layers(path)]
             sums = [np.nansum(np.asarray(pixels), dtype=float) for pixels, _ in layers]
             assert sum(sums) == pytest.approx(total), path.name
