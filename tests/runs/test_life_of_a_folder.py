@@ -63,12 +63,15 @@ class Folder(RuleBasedStateMachine):
     def teardown(self):
         self.scratch.cleanup()
 
-    @initialize(inside=st.booleans())
-    def start(self, inside):
+    @initialize(inside=st.booleans(), all_good=st.booleans())
+    def start(self, inside, all_good):
         self.target = (self.source if inside else self.root) / "out"
         for number, name in enumerate(FIRST):
             self.add_or_change(name, 40 * (number + 1))
-        self.run(None, ())
+        if all_good:
+            self.run(None, ())
+        else:
+            self.run_with_a_file_that_fails_late(())
 
     @rule(name=NAMES, photons=st.sampled_from([30, 100, 400]))
     def add_or_change(self, name, photons):
