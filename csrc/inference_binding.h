@@ -21,6 +21,8 @@ inline void bind(py::module_& module) {
   module.def("tame", &taming<&Inference::tame>);
   module.def("untame", &taming<&Inference::untame>);
   module.def("give_light", &give_light);
+  module.def("hints", &hints);
+  module.def("bound", &bound);
   module.def("micrograph_output", &micrograph_output);
   module.def("measures", &measures);
 }

@@ -6,10 +6,11 @@ from pathlib import Path
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
     "photo": "86d545d7ad0e",
-    "fluorescence": "1f074df50d90",
+    "fluorescence": "170eba62def1",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }
+NOISE_ESTIMATOR = "noise-fe2136efa08c"  # Only an analysis needs it, so no recipe names it.
 MODELS = tuple(DEFAULTS)
 _FILES = {path.stem: path for path in (Path(__file__).parent / "networks/weights").iterdir()}
 

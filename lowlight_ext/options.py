@@ -15,6 +15,7 @@ from lowlight_ext.image.axes import ChannelAxis, StackAxis
 from lowlight_ext.image.ranges import Range
 
 InRange = Literal["auto", "dtype", "image"] | Sequence[float] | Sequence[Sequence[float]]
+Noise = Literal["auto"] | float | Sequence[float | Sequence[float]]
 ModelName = str | os.PathLike[str]
 TileSize = int | Literal["auto"]
 
@@ -32,11 +33,16 @@ class Options:
     dtype: str | None = None
     stack_axis: StackAxis = "auto"
     shadows: float = 1.0
+    noise: str | tuple[tuple[float, float], ...] = "auto"
 
     @property
     def keeps_tones(self) -> bool:
         """Whether the result is the input, less any noise."""
         return self.preserve_range and not self.strength
+
+    def noise_of(self, channel: int) -> tuple[float, float] | None:
+        """Return the deviation and the gain that were given for it, if any."""
+        return None if isinstance(self.noise, str) else self.noise[channel % len(self.noise)]
 
     @classmethod
     def checked(cls, **given: Any) -> "Options":
@@ -71,10 +77,12 @@ def _model(name: str, value: ModelName) -> str:
 
 
 def _axis(name: str, value: Any) -> ChannelAxis:
-    if value is None or _is_auto(value):
+    if value is None or isinstance(value, str):
         return value
     if not _is_integer(value):
-        raise TypeError(f"{name} must be an integer, None or 'auto', not {value!r}")
+        raise TypeError(
+            f"{name} must be an axis's number, letter or name, None or 'auto', not {value!r}"
+        )
     return int(value)
 
 
@@ -94,6 +102,28 @@ def _in_range(name: str, value: Any) -> str | tuple[Range, ...]:
     if not all(0 < white - black < math.inf for black, white in ranges):
         raise ValueError(f"{name} must be finite, with black below white, not {value!r}")
     return ranges
+
+
+def _noise(name: str, value: Any) -> str | tuple[tuple[float, float], ...]:
+    if _is_auto(value) or (isinstance(value, list) and len(value) == 1 and _is_auto(value[0])):
+        return "auto"
+    advice = (
+        f"{name} must be 'auto', a standard deviation, a tuple (deviation, counts per photon), or "
+        f"a list with one of either for each channel, not {value!r}"
+    )
+    is_pair = isinstance(value, tuple) and len(value) == 2 and all(map(np.isscalar, value))
+    try:
+        entries = [value] if is_pair or not np.iterable(value) else list(value)
+        given = [np.array(each, ndmin=1) for each in entries]
+    except ValueError:
+        raise ValueError(advice) from None
+    if any(each.dtype.kind not in "uif" for each in given):
+        raise TypeError(advice)
+    if not given or any(each.shape not in ((1,), (2,)) for each in given):
+        raise ValueError(advice)
+    if not all(((each >= 0) & (each < math.inf)).all() for each in given):
+        raise ValueError(f"{name} must be finite, and 0 or more, not {value!r}")
+    return tuple((float(each[0]), float(each[1:].sum())) for each in given)
 
 
 def _number(name: str, value: Any, most: float) -> float:
@@ -132,6 +162,7 @@ _CHECKS: dict[str, Any] = {
     "denoise": functools.partial(_number, most=1),
     "shadows": functools.partial(_number, most=2),
     "stack_axis": _axis,
+    "noise": _noise,
     "preserve_range": _flag,
     "dtype": _dtype,
 }

@@ -1,6 +1,7 @@
 // The kernels with which the engine runs networks on the CPU.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -67,7 +68,14 @@ struct PhotoOutput {
   float of_changes, of_exponents;
 };
 
-// The next three have planes of one channel with dense rows, as methods/fluorescence has them.
+// The next have planes of one channel with dense rows, as methods/fluorescence has them.
+
+// A pixel is isolated if at `most` so many within `reach` have a step of over `alike` times its
+// own.
+struct Isolation {
+  int reach, most;
+  float alike;
+};
 
 // Keeps from the denoiser what is lone or beyond the knee, or gives that back in `out`.
 struct Taming {
@@ -82,6 +90,22 @@ struct Light {
   float most, scale, shift;
 };
 constexpr int kLightCell = 8;
+
+// noise/bound.py describes it. Each row of blocks, and one beyond either end, takes kBoundRuns rows
+// of `scratch`, which are kBoundSlack wider than the `report`.
+constexpr int kBoundBands = 16, kBoundRuns = 36, kBoundSlack = 18;
+struct Bound {
+  Images noisy, denoised, report, scratch;
+  float floor, gain, lone, alone, wide, largest, acted;
+  std::array<float, kBoundBands> bands, variances;
+};
+
+// networks/fluorescence.py describes it. `left`, `mean` and `share` may have no data.
+constexpr int kTold = 6, kHinted = 13, kMeanCell = 8;
+struct Hints {
+  Images blocks, left, mean, share, out;
+  const float* told;  // kTold numbers for each image.
+};
 
 struct MicrographOutput {
   Images noisy, denoised;
@@ -100,14 +124,17 @@ struct Inference {
   void (*photo_output)(const PhotoOutput&);
   void (*keep_grey)(const Images& blocks, const Images& outputs);
   void (*convert)(const Conversion&);
-  // Where the square of a pixel's step from its four neighbours exceeds floor + gain * their mean.
-  std::vector<int64_t> (*standing_out)(const Images& planes, float floor, float gain);
+  // Isolated pixels whose step from their four neighbours, squared, exceeds floor + gain * their
+  // mean.
+  std::vector<int64_t> (*standing_out)(const Images& planes, float floor, float gain, Isolation);
   void (*tame)(const Taming&);
   void (*untame)(const Taming&);
   void (*give_light)(const Light&);
   void (*micrograph_output)(const MicrographOutput&);
   void (*to_blocks)(const Images& planes, const Images& blocks);
   void (*from_blocks)(const Images& blocks, const Images& changes, const Images& planes);
+  void (*hints)(const Hints&);
+  void (*bound)(const Bound&);
 };
 
 }  // namespace lowlight::cpu

@@ -9,15 +9,18 @@ void photo_input(const PhotoInput&);
 void photo_output(const PhotoOutput&);
 void keep_grey(const Images&, const Images&);
 void convert(const Conversion&);
-std::vector<int64_t> standing_out(const Images&, float, float);
+std::vector<int64_t> standing_out(const Images&, float, float, Isolation);
 void tame(const Taming&);
 void untame(const Taming&);
 void give_light(const Light&);
 void micrograph_output(const MicrographOutput&);
 void to_blocks(const Images&, const Images&);
 void from_blocks(const Images&, const Images&, const Images&);
+void hints(const Hints&);
+void bound(const Bound&);
 
 inline constexpr Inference kInference = {
-    conv,        gated,        row_means,         conv_backward, differences,  weighted_mean,
-    photo_input, photo_output, keep_grey,         convert,       standing_out, tame,
-    untame,      give_light,   micrograph_output, to_blocks,     from_blocks};
+    conv,          gated,       row_means,    conv_backward, differences,
+    weighted_mean, photo_input, photo_output, keep_grey,     convert,
+    standing_out,  tame,        untame,       give_light,    micrograph_output,
+    to_blocks,     from_blocks, hints,        bound};

@@ -17,11 +17,8 @@ constexpr double kSharpest =
     4;  // A spot of σ 0.6 is this many times as high as its nearest pixels.
 constexpr double kLeast = -std::numeric_limits<double>::infinity();
 
-enum BlockField { kMean, kFine, kCoarse, kAreaMean };
+enum BlockField { kMean, kAreaMean };
 enum AreaField { kPeak, kPeakMean, kBrightBlock, kGround, kNearby };
-
-// Even sharp spots leave little in it.
-double third_difference(double a, double b, double c, double d) { return (a - d) + 3 * (c - b); }
 
 int64_t mirrored(int64_t position, int64_t size) {
   if (0 <= position && position < size) return position;
@@ -61,25 +58,16 @@ struct Measurer {
   }
 
   void measure_blocks(int64_t n, int64_t y) const {
-    double *means = &block(kMean, n, y, 0), *fine = &block(kFine, n, y, 0),
-           *coarse = &block(kCoarse, n, y, 0);
+    double* means = &block(kMean, n, y, 0);
     if (grids.block() == 1) {
       std::copy_n(row(n, y), width, means);
-      std::fill_n(fine, width, 0.), std::fill_n(coarse, width, 0.);
       return;
     }
     for (int64_t x = 0; x < blocks_across; ++x) {
       const double *a = row(n, 4 * y) + 4 * x, *b = a + width, *c = b + width, *d = c + width;
-      double upper[4], lower[4], down[4];
-      for (int i = 0; i < 4; ++i) {
-        upper[i] = a[i] + b[i], lower[i] = c[i] + d[i];
-        down[i] = third_difference(a[i], b[i], c[i], d[i]);
-      }
-      const double falling = (upper[0] + upper[1]) + (lower[2] + lower[3]);
-      const double rising = (upper[2] + upper[3]) + (lower[0] + lower[1]);
-      means[x] = (falling + rising) / 16;
-      fine[x] = std::abs(third_difference(down[0], down[1], down[2], down[3])) / 20;
-      coarse[x] = std::abs(falling - rising) / 4;
+      double down[4];
+      for (int i = 0; i < 4; ++i) down[i] = (a[i] + b[i]) + (c[i] + d[i]);
+      means[x] = ((down[0] + down[1]) + (down[2] + down[3])) / 16;
     }
   }
 

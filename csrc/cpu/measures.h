@@ -7,7 +7,7 @@
 
 namespace lowlight::cpu {
 
-constexpr int kBlockFields = 4, kAreaFields = 5;
+constexpr int kBlockFields = 2, kAreaFields = 5;
 
 // The grids of N×H×W planes. Blocks are single pixels in planes too small for two larger ones.
 struct MeasureGrids {

@@ -79,13 +79,14 @@ inline void photo_output(const py::object& source, const std::optional<py::capsu
   inference().photo_output(op);
 }
 
-inline py::array_t<int64_t> standing_out(const py::capsule& values, float floor, float gain) {
+inline py::array_t<int64_t> standing_out(const py::capsule& values, float floor, float gain,
+                                         int reach, int most, float alike) {
   const Images from = planes("values", values);
   require(from.height > 1 && from.width > 1, "values", "is too small");
   std::vector<int64_t> found;
   {
     const py::gil_scoped_release no_gil;
-    found = inference().standing_out(from, floor, gain);
+    found = inference().standing_out(from, floor, gain, {reach, most, alike});
   }
   return py::array_t<int64_t>(py::ssize_t(found.size()), found.data());
 }
@@ -118,6 +119,58 @@ inline void give_light(const py::capsule& noisy, const py::capsule& denoised,
   require(most >= 0, "most", "must not be negative");
   const py::gil_scoped_release no_gil;
   inference().give_light(op);
+}
+
+inline void hints(const py::capsule& blocks, const py::capsule& told,
+                  const std::optional<py::capsule>& left, const std::optional<py::capsule>& mean,
+                  const std::optional<py::capsule>& share, const py::capsule& out) {
+  const Images from = images("blocks", blocks);
+  const auto [count, height, width, channels] = shape_of(from);
+  require(channels == 4, "blocks", "has the wrong shape");
+  require(mean.has_value() == share.has_value(), "mean", "goes with its share");
+  const auto cells = [&from](const char* name, const std::optional<py::capsule>& given, int side) {
+    if (!given) return Images{};
+    const Images found = planes(name, *given);
+    require_shape(name, found,
+                  {from.count, ceil_div(2 * from.height, side), ceil_div(2 * from.width, side), 1});
+    return found;
+  };
+  const Hints op{from,
+                 cells("left", left, kCell),
+                 cells("mean", mean, 1),
+                 cells("share", share, kMeanCell),
+                 images("out", out),
+                 floats("told", told, count * kTold)};
+  require_shape("out", op.out, {count, height, width, kHinted});
+  const py::gil_scoped_release no_gil;
+  inference().hints(op);
+}
+
+inline void bound(const py::capsule& noisy, const py::capsule& denoised, const py::capsule& report,
+                  const py::capsule& scratch, float floor, float gain, float lone, float alone,
+                  float wide, std::array<float, kBoundBands> bands,
+                  std::array<float, kBoundBands> variances, float largest, float acted) {
+  const Bound op{planes("noisy", noisy),
+                 planes("denoised", denoised),
+                 images("report", report),
+                 planes("scratch", scratch),
+                 floor,
+                 gain,
+                 lone,
+                 alone,
+                 wide,
+                 largest,
+                 acted,
+                 bands,
+                 variances};
+  const auto [count, height, width, channels] = shape_of(op.noisy);
+  const int64_t down = ceil_div(height, kCell) + 1, across = ceil_div(width, kCell) + 1;
+  require_shape("denoised", op.denoised, {count, height, width, channels});
+  require_shape("report", op.report, {count, down, across, 3});
+  require_shape("scratch", op.scratch, {count, (down + 2) * kBoundRuns, across + kBoundSlack, 1});
+  require(op.scratch.row_stride == op.scratch.width, "scratch", "must be dense");
+  const py::gil_scoped_release no_gil;
+  inference().bound(op);
 }
 
 inline void micrograph_output(const py::capsule& noisy, const py::capsule& denoised,

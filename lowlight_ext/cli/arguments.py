@@ -66,7 +66,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
         "--axes",
         help="such as ZCYX, for files that do not name theirs; S is RGB, and P unrelated images",
     )
-    add("--channel-axis", type=_axis, metavar="N", help="a number, none or auto")
+    add("--channel-axis", type=_axis, metavar="AXIS", help="a number, a letter, none or auto")
     add(
         "--channel-pattern", metavar="REGEX", help="its first group is the channel in a file's name"
     )
@@ -78,7 +78,7 @@ def _add_files(command: argparse.ArgumentParser, output: str) -> None:
     add("-o", "--output", required=True, type=Path, help=output)
     _add_overwrite(command)
     _add_reading(command)
-    add("--stack-axis", type=_axis, metavar="N", help="whose planes help; default: Z, else time")
+    add("--stack-axis", type=_axis, metavar="AXIS", help="whose planes help; default: Z and time")
     _add_options(command)
     add("--progress", action=argparse.BooleanOptionalAction, help="default: on a terminal")
     add("--scheduler", metavar="ADDRESS", help="of a dask cluster, such as tcp://node:8786")
@@ -90,6 +90,13 @@ def _add_options(command: argparse.ArgumentParser) -> None:
     add("--strength", type=float, help="0 leaves tones linear; default: 1, the model's choice")
     add("--denoise", action=argparse.BooleanOptionalAction, help="default: on")
     add("--denoise-amount", dest="denoise", type=float, metavar="SHARE", help="from 0 to 1")
+    add(
+        "--noise",
+        nargs="+",
+        type=_noise,
+        metavar="SIGMA[,GAIN]",
+        help="replaces the measured deviation and counts per photon; once, or for each channel",
+    )
     add("--shadows", type=float, help="photo's local lift, from 0 to 2; default: 1")
     add(
         "--in-range",
@@ -106,13 +113,13 @@ def _add_options(command: argparse.ArgumentParser) -> None:
 
 def _add_training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", choices=MODELS)
+    add("model", choices=[*MODELS, "noise"])
     add("--low", type=Path, metavar="DIR", help="dark images, or noisy ones to adapt to")
     add("--high", type=Path, metavar="DIR", help="well-lit or clean images")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="the weights to write")
     add("--val-low", type=Path, metavar="DIR", help="held out, to pick the best weights")
     add("--val-high", type=Path, metavar="DIR", help="held out, to pick the best weights")
-    add("--lit", type=Path, metavar="DIR", help="for photo: more well-lit photos, unpaired")
+    add("--lit", type=Path, metavar="DIR", help="well-lit photos, unpaired")
     add("--brackets", type=Path, metavar="DIR", help="for photo: a folder of exposures per scene")
     add("--noisy", type=Path, metavar="DIR", help="for photo: noisy photos, paired with --clean")
     add("--clean", type=Path, metavar="DIR", help="for photo: their twins at the same exposure")
@@ -136,9 +143,20 @@ def _add_training(command: argparse.ArgumentParser) -> None:
 
 def _axis(text: str) -> int | str | None:
     words = {"none": None, "auto": "auto"}
-    if text.lower() not in words and not text.removeprefix("-").isdecimal():
-        raise argparse.ArgumentTypeError(f"pass a number, none or auto, not '{text}'")
-    return words[text.lower()] if text.lower() in words else int(text)
+    if text.removeprefix("-").isdecimal():
+        return int(text)
+    if text.lower() not in words and not (len(text) == 1 and text.isalpha()):
+        raise argparse.ArgumentTypeError(f"pass a number, a letter, none or auto, not '{text}'")
+    return words.get(text.lower(), text.upper())
+
+
+def _noise(text: str) -> list[float] | str:
+    try:
+        return text if text == "auto" else [float(number) for number in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"pass a number or two, such as 3.5,2, not '{text}'"
+        ) from None
 
 
 def _tile_size(text: str) -> int | str:

@@ -46,7 +46,7 @@ def train(model: str, **options: Any) -> None:
     weights = lowlight.train(model, **options)
     if not options.get("progress", True) and (words := verdict(weights)):
         print(words)
-    print(f"Wrote {weights}, a loss curve and a preview.")
+    print(f"Wrote {weights}, a loss curve{' and a preview' * (model in MODELS)}.")
 
 
 def evaluate(

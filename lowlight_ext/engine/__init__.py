@@ -3,7 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import nn
@@ -21,6 +21,8 @@ def prepare(network: Module, device: torch.device) -> Module:
     """Return a copy of `network` that runs as fast as it can on `device`, and cannot learn."""
     prepared = copy.deepcopy(network).to(device).requires_grad_(False)
     if kernels.are_faster_on(device):
+        if type(network) in FROZEN:
+            return cast(Module, FROZEN[type(network)](prepared))
         for module in list(prepared.modules()):
             for name, layer in module.named_children():
                 if type(layer) in FROZEN:

@@ -10,10 +10,15 @@ from torch import Tensor, nn
 from lowlight_ext.engine import calls, workspace
 from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
-from lowlight_ext.networks.fluorescence import FromBlocks, ToBlocks
+from lowlight_ext.networks.fluorescence import INPUTS, FromBlocks, Hints, Mean, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
+from lowlight_ext.noise.bound import ACTED, LARGEST, Bound, Limits
+from lowlight_ext.noise.spectrum import STEP
 from lowlight_ext.ops.native import to_dlpack
+
+# The shape of the bound's scratch memory, as csrc/cpu/inference.h has it.
+_BOUND_RUNS, _BOUND_SLACK = 36, 18
 
 
 class FrozenChain(nn.Module):
@@ -67,6 +72,25 @@ class FrozenFromBlocks(nn.Module):
         planes = workspace.empty((len(blocks), 1, 2 * blocks.shape[2], 2 * blocks.shape[3]))
         calls.call("from_blocks", blocks, change, planes)
         return planes
+
+
+class FrozenHints(nn.Module):
+    def forward(
+        self, blocks: Tensor, noise: Tensor, left: Tensor | None, mean: Mean | None
+    ) -> Tensor:
+        inputs = workspace.empty((len(blocks), INPUTS, *blocks.shape[2:]))
+        cells = (x if x is None else x.contiguous() for x in (left, *(mean or (None, None))))
+        calls.call("hints", blocks, noise.flatten().contiguous(), *cells, inputs)
+        return inputs
+
+
+class NativeBound(nn.Module):
+    def forward(self, noisy: Tensor, denoised: Tensor, limits: Limits) -> tuple[Tensor, Tensor]:
+        count, (down, across) = len(noisy), (-(-side // STEP) + 1 for side in noisy.shape[2:])
+        report = workspace.empty((count, 3, down, across))
+        scratch = workspace.empty((count, 1, (down + 2) * _BOUND_RUNS, across + _BOUND_SLACK))
+        calls.call("bound", noisy, denoised, report, scratch, *limits, LARGEST, ACTED)
+        return denoised, report
 
 
 class NativeDifferences(nn.Module):
@@ -149,6 +173,8 @@ FROZEN: StandIns = {
     Conv: FrozenConv,
     ToBlocks: lambda _: FrozenToBlocks(),
     FromBlocks: lambda _: FrozenFromBlocks(),
+    Hints: lambda _: FrozenHints(),
+    Bound: lambda _: NativeBound(),
     Chain: lambda _: FrozenChain(),
     Differences: lambda _: NativeDifferences(),
     WeightedMean: lambda _: FrozenWeightedMean(),

@@ -11,7 +11,17 @@ import numpy as np
 
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.quiet import warn
-from lowlight_ext.image.axes import ChannelAxis, Grid, Layout, Sink, Source, find_layout
+from lowlight_ext.image.axes import (
+    ChannelAxis,
+    Grid,
+    Layout,
+    Sink,
+    Source,
+    axis_named,
+    checked_letters,
+    find_layout,
+    named_layout,
+)
 from lowlight_ext.image.colour_space import ColourSpace
 
 MOST_VALUES = 2**38
@@ -91,36 +101,28 @@ class Series:
 
     def with_axes(self, axes: str | None, channel_axis: ChannelAxis) -> tuple["Series", Layout]:
         """Settle the axes, from the user's word or else the file's."""
-        series = self if axes is None else self._renamed(axes.upper())
+        series = self if axes is None else self._renamed(axes)
         if series.lacks_planes:
             raise ValueError(
                 f"it has the axes {series.axes} and so no image with Y and X, as in a line scan: "
                 "to treat two of them as one all the same, pass --axes"
             )
         letters, shape = series.axes, tuple(self.pixels.shape)
+        channel_axis = axis_named("channel_axis", channel_axis, letters)
         named = next((letters.index(letter) for letter in "SC" if letter in letters), None)
         unsure = not {"Y", "X"} <= set(letters) or (named is None and "Q" in letters and not axes)
         if unsure or isinstance(channel_axis, int):
             return series._guessed(channel_axis, named)
-        z, time = (letters.index(letter) if letter in letters else None for letter in "ZT")
-        apart = "PCS" if channel_axis is None else "P"
-        positions = tuple(axis for axis, letter in enumerate(letters) if letter in apart)
-        y, x = letters.index("Y"), letters.index("X")
-        layout = Layout(shape, y, x, z=z, time=time, positions=positions)
+        layout = named_layout(shape, letters, channel_axis)
         if channel_axis is None:
             return series, layout
-        layout = replace(layout, channel=named, colour=series.colour, alpha=series.alpha)
+        layout = replace(layout, colour=series.colour, alpha=series.alpha)
         fits = series.space and series.space.channels == layout.channels
         return series, replace(layout, space=series.space if fits else None)
 
     def _renamed(self, axes: str) -> "Series":
         shape = self.pixels.shape
-        once = all(axes.count(letter) == 1 for letter in {*axes, "Y", "X"} - {"P", "Q"})
-        if len(axes) != len(shape) or not once or not set(axes) <= set("TZCYXSPQ"):
-            raise ValueError(
-                f"--axes {axes} does not fit shape {shape}: pass one letter for each axis, of T, "
-                "Z, C (separate channels), S (RGB), P (unrelated images), Q (any other), Y and X"
-            )
+        axes = checked_letters("--axes", axes, shape)
         samples = shape[axes.index("S")] if "S" in axes else 1
         series = replace(self, axes=axes, colour=samples in (3, 4), alpha=samples in (2, 4))
         if axes.find("C") != self.axes.find("C"):

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 Index = tuple[slice, ...]
 Grid = list[list[slice]]
 """Spans along each axis, whose product is the tiles."""
-ChannelAxis = int | Literal["auto"] | None
-StackAxis = int | Literal["auto"] | None
+# A number, a letter, an xarray's name, "auto" or None.
+ChannelAxis = int | str | None
+StackAxis = int | str | None
+LETTERS = "TZCSPQYX"
+_NARROWEST = 32  # A last axis that is shorter, and far the shortest, may not be a side of a plane.
 
 
 class Source(Protocol):
@@ -52,7 +55,9 @@ class Layout:
     positions: tuple[int, ...] = ()
     """Axes that are known to count unrelated planes, such as fields of view or scenes."""
     stack: int | None = None
-    """The axis along which planes help each other. The pipeline settles it."""
+    """The axis along which neighbouring planes help each other. The pipeline settles it."""
+    movie: int | None = None
+    """The axis along which the mean of many frames helps each. The pipeline settles it too."""
     space: "ColourSpace | None" = None
     """Of the channels, if a photo's file states another than sRGB."""
 
@@ -63,6 +68,33 @@ class Layout:
         """Return the layout in which Y and X are the last axes other than `channel`."""
         y, x = [axis for axis in range(len(shape)) if axis != channel][-2:]
         return cls(shape, y, x, channel, colour, alpha)
+
+    @classmethod
+    def named(cls, shape: tuple[int, ...], letters: str) -> "Layout":
+        """Read checked `letters`. Of S and C together, S is the channels."""
+        t, z, c, s = (letters.index(letter) if letter in letters else None for letter in "TZCS")
+        samples, y, x = 1 if s is None else shape[s], letters.index("Y"), letters.index("X")
+        apart = "P" if s is None else "PC"
+        unrelated = tuple(axis for axis, letter in enumerate(letters) if letter in apart)
+        channel = c if s is None else s
+        return cls(shape, y, x, channel, samples in (3, 4), samples in (2, 4), z, t, unrelated)
+
+    @property
+    def letters(self) -> str:
+        """One for each axis, as far as its role is known."""
+        channel = "S" if self.colour or self.alpha else "C"
+        roles = {self.z: "Z", self.time: "T", self.channel: channel, self.y: "Y", self.x: "X"}
+        roles |= dict.fromkeys(self.positions, "P")
+        return "".join(roles.get(axis, "Q") for axis in range(len(self.shape)))
+
+    @property
+    def letters_if_named(self) -> str:
+        """They are worth keeping if they say more than a shape does."""
+        return "" if self.z is None and self.time is None and not self.positions else self.letters
+
+    @property
+    def helping_axis(self) -> int | None:
+        return self.movie if self.stack is None else self.stack
 
     @property
     def channels(self) -> int:
@@ -105,6 +137,13 @@ class Layout:
             -1, channels, block.shape[self.y], block.shape[self.x]
         )
 
+    def to_frames(self, block: NDArray[Any], axis: int) -> NDArray[Any]:
+        """Arrange it as a batch for each place along `axis`."""
+        channels = 1 if self.channel is None else block.shape[self.channel]
+        order = [axis, *(each for each in self._order if each != axis)]
+        sides = block.shape[self.y], block.shape[self.x]
+        return block.transpose(order).reshape(block.shape[axis], -1, channels, *sides)
+
     def from_batch(self, batch: NDArray[Any], index: Index) -> NDArray[Any]:
         """Undo `to_batch`, for the part at `index`."""
         sizes = shape_of(index)
@@ -145,19 +184,83 @@ def check_image(image: Source) -> None:
         raise ValueError(f"image is empty or of unknown size, with shape {image.shape}")
 
 
+def checked_letters(name: str, axes: object, shape: tuple[int, ...]) -> str:
+    """Return the letters in capitals, if they fit. `name` is that of the option."""
+    if not isinstance(axes, str):
+        raise TypeError(f"{name} must be letters, such as 'ZYX', not {axes!r}")
+    letters = axes.upper()
+    problems = [f"has {len(letters)} letters"] * (len(letters) != len(shape))
+    problems += [f"has the unknown letter {each}" for each in letters if each not in LETTERS]
+    problems += [
+        f"repeats {each}" for each in letters if letters.count(each) > 1 and each not in "PQ"
+    ]
+    problems += [f"lacks {each}" for each in "YX" if each not in letters]
+    if problems:
+        raise ValueError(
+            f"{name} {axes} does not fit shape {shape}, as it {problems[0]}: pass one letter for "
+            "each axis, of T, Z, C (separate channels), S (RGB), P (unrelated images), Q (any "
+            "other), Y and X"
+        )
+    return letters
+
+
+def axis_named(name: str, axis: ChannelAxis, names: Sequence[object]) -> ChannelAxis:
+    """Turn a letter or a name into its number among `names`, counted from the end."""
+    if not isinstance(axis, str) or axis == "auto":
+        return axis
+    known = [str(each).lower() for each in names]
+    if known.count(axis.lower()) != 1:
+        have = f"its axes are {', '.join(map(str, names))}" if names else "its axes have no names"
+        raise ValueError(f"{name}={axis!r} is not an axis of the image, as {have}: pass axes")
+    return known.index(axis.lower()) - len(known)
+
+
+def named_layout(shape: tuple[int, ...], axes: str, channel_axis: ChannelAxis) -> Layout:
+    """Read `axes`. A `channel_axis` that is a number may make another axis the channels."""
+    letters = checked_letters("axes", axes, shape)
+    if isinstance(channel_axis, int) and letters[channel_axis:][:1] not in ("C", "S"):
+        if (
+            not -len(shape) <= channel_axis < len(shape)
+            or letters[channel_axis] in "YX"
+            or {*letters} & {*"CS"}
+        ):
+            raise ValueError(f"channel_axis={channel_axis} contradicts axes {axes}: leave it out")
+        letters = "".join(
+            "C" if a == channel_axis % len(shape) else x for a, x in enumerate(letters)
+        )
+    layout = Layout.named(shape, letters)
+    if channel_axis is None and layout.channel is not None:
+        unrelated = (*layout.positions, layout.channel)
+        return replace(layout, channel=None, colour=False, alpha=False, positions=unrelated)
+    return layout
+
+
+def example_letters(count: int, axis: int, letter: str) -> str:
+    planes = list("TZYX".rjust(count, "Q")[1 - count :])
+    return "".join([*planes[:axis], letter, *planes[axis:]])
+
+
 def find_layout(image: Source, channel_axis: ChannelAxis, *, model_named: bool) -> Layout:
     """Read the axes of an array that does not name them."""
     shape, last = tuple(image.shape), len(image.shape) - 1
     if channel_axis == "auto":
         channel = last if last >= 2 and shape[last] in (1, 3, 4) else None
         others = [*range(last - 1), last] if channel is None and last >= 2 else []
-        if short := [axis for axis in others if 2 <= shape[axis] <= 4]:
+        short = [axis for axis in others if 2 <= shape[axis] <= 4]
+        if others and 4 * shape[last] <= min(*shape[-3:-1], 4 * _NARROWEST - 1):
+            short.append(last)
+        if short:
+            stains, colours = (example_letters(len(shape), short[0], letter) for letter in "CS")
+            photo = f", axes='{colours}' for a photo's colours" * (shape[short[0]] in (3, 4))
             raise ValueError(
                 f"axis {short[0]} of an image of shape {shape} could be channels or not: pass "
-                f"channel_axis={short[0]} if it is, and channel_axis=None if there are none"
+                f"axes='{stains}' or channel_axis={short[0]} for separate channels{photo}, and "
+                "other axes or channel_axis=None if there are none"
             )
     elif channel_axis is None:
         channel = None
+    elif isinstance(channel_axis, str):
+        return find_layout(image, axis_named("channel_axis", channel_axis, ()), model_named=True)
     elif last < 2 or not -len(shape) <= channel_axis <= last:
         choices = f"an axis from 0 to {last}, or None" if last >= 2 else "None"
         raise ValueError(f"channel_axis={channel_axis} does not fit shape {shape}: pass {choices}")

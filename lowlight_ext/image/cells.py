@@ -12,3 +12,6 @@ class Cell(NamedTuple):
     """Where it starts and ends, as shares of its plane."""
     columns: tuple[float, float]
     alpha: NDArray[Any] | None = None
+    number: int = 0
+    """Among the `count` that are taken from its image."""
+    count: int = 1

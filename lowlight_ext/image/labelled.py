@@ -34,6 +34,13 @@ def labelled_like(image: Any, pixels: Any) -> Any:
     return type(image)(pixels, coords=image.coords, dims=image.dims, name=image.name)
 
 
+def names_for(image: Any, axis: ChannelAxis) -> list[str]:
+    """Return its axes' names if `axis` is one of them, and else their letters."""
+    names = [str(name) for name in image.dims]
+    is_letter = isinstance(axis, str) and len(axis) == 1 and axis not in names
+    return [_ROLES.get(name.lower(), name) for name in names] if is_letter else names
+
+
 def layout_of(
     image: Any, channel_axis: ChannelAxis, unnamed: ChannelAxis = "auto", *, model_named: bool
 ) -> Layout | None:
@@ -80,7 +87,8 @@ def _automatic(
     if short := [axis for axis in unknown[: len(unknown) - missing] if 2 <= shape[axis] <= 4]:
         raise ValueError(
             f"axis {short[0]} of an image of shape {shape} could be channels or not: name it "
-            f"'channel' or pass channel_axis={short[0]} if it is, and otherwise channel_axis=None"
+            f"'channel' or pass axes or channel_axis={short[0]} if it is, and otherwise "
+            "channel_axis=None"
         )
     return None
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Range = tuple[float, float]
 
 _OVERSHOOT = 1.25
+_DEEP = 16  # Pixels from the edge of a gap.
 _FARTHEST = 1e6  # From black, in ranges. Beyond it the networks' arithmetic could overflow.
 
 
@@ -83,33 +84,39 @@ def gaps(batch: NDArray[Any]) -> NDArray[np.bool_] | None:
     return None if finite.all() else ~finite
 
 
-def fill_gaps(batch: NDArray[Any], *, mirrored: bool = False) -> NDArray[Any]:
+def fill_gaps(
+    batch: NDArray[Any], *, mirrored: bool = False, far: float | None = None
+) -> NDArray[Any]:
     """Give each NaN or infinite pixel the nearest value in its plane, so that no edge appears.
 
     `mirrored` takes the value as far beyond that one, so that the noise does not form streaks.
+    Deep within a gap pixels become `far`, if that is given, as a tile may not see the nearest.
     """
     missing = gaps(batch)
     if missing is None:
         return batch
     from scipy import ndimage  # Slow to import, and seldom needed.
 
-    batch, known, sources = batch.copy(), np.empty(0, bool), np.empty(0, np.intp)
+    batch, sources = batch.copy(), np.empty(0, np.intp)
+    known = deep = np.empty(0, bool)
     for plane in map(tuple, np.argwhere(missing.any(axis=(-2, -1)))):
         holes = missing[plane]
         if holes.all():
-            batch[plane] = 0
+            batch[plane] = far or 0
             continue
         if not np.array_equal(holes, known):
             nearest = ndimage.distance_transform_edt(
                 holes, return_distances=False, return_indices=True
             )
             known, sources = holes, nearest[:, holes]
+            deep = np.hypot(*(sources - np.nonzero(holes))) > _DEEP
             if mirrored:
                 beyond = (2 * sources - np.nonzero(holes)).clip(
                     0, np.array(holes.shape)[:, None] - 1
                 )
                 sources = np.where(holes[tuple(beyond)], sources, beyond)
-        batch[plane][holes] = batch[plane][tuple(sources)]
+        taken = batch[plane][tuple(sources)]
+        batch[plane][holes] = taken if far is None else np.where(deep, far, taken)
     return batch
 
 

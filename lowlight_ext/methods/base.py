@@ -15,6 +15,7 @@ from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods import transfer
 from lowlight_ext.methods.messages import (
     Analyser,
+    BlockMean,
     Experiment,
     Group,
     L,
@@ -81,6 +82,13 @@ class Method(ABC, Generic[N, P, L]):
         There is a sample for each: the planes averaged over squares of that side, or a mosaic of
         that if they are large.
         """
+        raise NotImplementedError
+
+    def averaged(self, frames: NDArray[Any], group: Group[P], before: Any) -> Any:
+        """Add T×N×C×H×W frames to the sums from `before`, if `needs` has `block_frames`."""
+        raise NotImplementedError
+
+    def mean_of(self, sums: Any) -> BlockMean:
         raise NotImplementedError
 
     @abstractmethod

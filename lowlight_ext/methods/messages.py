@@ -1,7 +1,7 @@
 """What the pipeline and a method hand to each other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -26,11 +26,13 @@ class Needs:
     alignment: int = 1
     """Windows must start on multiples of this, to share the grids of the whole plane."""
     stack_halo: int = 0
-    """How many planes it uses on either side, along Z or time."""
+    """How many planes it uses on either side, along Z."""
     tile_side: int = 1024
     """Of the tiles that run fastest on a CPU in a few hundred megabytes."""
     survey_strides: tuple[int, ...] = ()
     """The resolutions at which `survey` looks, if results depend on the whole plane."""
+    block_frames: int = 0
+    """How many frames are averaged at most, if their mean helps it along time."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,45 @@ class Group(Generic[P]):
     options: Options
 
 
+class BlockMean(NamedTuple):
+    """Of a block of frames, on the method's own scale."""
+
+    values: NDArray[np.float32]
+    counts: NDArray[np.float32]
+    """How many frames it holds, in each square of `Needs.alignment` pixels."""
+
+
+class Means(NamedTuple):
+    blocks: Sequence[BlockMean]
+    """N×C×H×W, over the window's rows and columns."""
+    planes: NDArray[np.intp]
+    """For each of the tile's planes, its number in a block."""
+    positions: NDArray[np.float64]
+    """For each of the tile's planes, where it lies among the blocks."""
+
+    def of_channels(self, channels: slice) -> "Means":
+        return self._replace(blocks=[BlockMean(*(x[:, channels] for x in b)) for b in self.blocks])
+
+    def within(self, part: Region, cell: int) -> "Means":
+        rows, columns = (slice(span.start // cell, -(-span.stop // cell)) for span in part)
+        blocks = [
+            BlockMean(a[..., part[0], part[1]], b[..., rows, columns]) for a, b in self.blocks
+        ]
+        return self._replace(blocks=blocks)
+
+
+class Removal(NamedTuple):
+    """Sums over small blocks of a tile."""
+
+    squares: float = 0.0
+    """Of what was removed."""
+    variance: float = 0.0
+    """Of the measured noise."""
+    acted: float = 0.0
+    """In so many the bound put something back."""
+    blocks: float = 0.0
+
+
 @dataclass(frozen=True)
 class Window:
     """A tile of one group of channels, with its surroundings."""
@@ -92,6 +133,8 @@ class Window:
     """None where the method takes none, or the window holds the whole plane."""
     alpha: NDArray[Any] | None = None
     """N×1×H×W, for a method that surveys the window itself."""
+    means: Means | None = None
+    """Of many frames, if the tile is a part of a movie."""
 
     def tile(self, planes: Any) -> Any:
         """Return the tile's part of an array or a tensor that is shaped like `pixels`."""
@@ -110,3 +153,4 @@ class Restored(Generic[L]):
     missing: NDArray[np.bool_] | None = None
     """Where pixels are not data, and pass through."""
     compressed: int = 0
+    removal: Removal = field(default_factory=Removal)

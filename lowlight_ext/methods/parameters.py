@@ -9,9 +9,19 @@ from typing import Any, Self
 from lowlight_ext.options import Options
 
 
-def bounded(least: float = -math.inf, most: float = math.inf, default: Any = MISSING) -> Any:
-    """Declare a parameter that is a finite number. With a default of None, it may be that too."""
-    return field(default=default, metadata={"limits": (least, most)})
+def bounded(
+    least: float = -math.inf, most: float = math.inf, default: Any = MISSING, count: int = 0
+) -> Any:
+    """Declare a finite number, or `count` of them. With a default of None, it may be that too."""
+    return field(default=default, metadata={"limits": (least, most), "count": count})
+
+
+def _checked(name: str, value: Any, least: float, most: float) -> float:
+    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError(f"its {name} must be a number, not {value!r}")
+    if not least <= float(value) <= most:
+        raise ValueError(f"its {name} must be from {least:g} to {most:g}")
+    return float(value)
 
 
 @dataclass(frozen=True)
@@ -20,14 +30,16 @@ class Parameters(Mapping[str, Any]):
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            value, (least, most) = self[each.name], each.metadata["limits"]
+            value, limits, count = self[each.name], each.metadata["limits"], each.metadata["count"]
             if value is None and each.default is None:
                 continue
-            if not isinstance(value, numbers.Real) or not math.isfinite(value):
-                raise ValueError(f"its {each.name} must be a number, not {value!r}")
-            if not least <= value <= most:
-                raise ValueError(f"its {each.name} must be from {least:g} to {most:g}")
-            object.__setattr__(self, each.name, float(value))
+            if not count:
+                value = _checked(each.name, value, *limits)
+            elif isinstance(value, list | tuple) and len(value) == count:
+                value = tuple(_checked(each.name, item, *limits) for item in value)
+            else:
+                raise ValueError(f"its {each.name} must be {count} numbers")
+            object.__setattr__(self, each.name, value)
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any], version: int, options: Options) -> Self:
@@ -47,6 +59,10 @@ class Parameters(Mapping[str, Any]):
         """Return whether `denoise` has any effect under these parameters."""
         return True
 
+    def is_bounded(self) -> bool:
+        """Return whether what denoising removes is measured, and tested against the noise."""
+        return False
+
     def surveys(self) -> bool:
         """Return whether a method that can survey planes has to under these parameters."""
         return True
@@ -55,6 +71,11 @@ class Parameters(Mapping[str, Any]):
     def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:
         """Return what else goes with the noise, to follow "images were"."""
         return []
+
+    @classmethod
+    def undenoised_in_words(cls, groups: Sequence[Self]) -> str | None:
+        """Return a sentence on what was to be denoised, and could not be."""
+        return None
 
     @classmethod
     def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:

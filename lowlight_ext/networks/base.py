@@ -1,5 +1,6 @@
 """What all networks share."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -22,6 +23,17 @@ class Network(nn.Module):
         super().__init_subclass__()
         if "architecture" in vars(cls):
             ARCHITECTURES[cls.architecture] = cls
+
+    def migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Turn the tensors of an earlier release into today's, which give the same results."""
+        return weights
+
+
+def grown(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Fill a tensor up to `shape` with zeros."""
+    result = tensor.new_zeros(*shape)
+    result[tuple(map(slice, tensor.shape))] = tensor
+    return result
 
 
 def crop(images: Tensor, region: Region) -> Tensor:

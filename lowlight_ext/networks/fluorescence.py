@@ -1,4 +1,4 @@
-"""A blind denoiser for one channel, with or without neighbouring planes."""
+"""A denoiser for one channel that is told its noise, and draws on other planes along Z and time."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lowlight_ext.networks.base import Network, Region, check_option
+from lowlight_ext.networks.base import Network, Region, check_option, grown
 from lowlight_ext.networks.layers import Chain, Conv, pad_to_multiple
-from lowlight_ext.networks.merge import Merge
+from lowlight_ext.networks.merge import CELL, Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
+
+MEAN_CELL = 8  # The side of the squares of pixels for which the frames of a mean are counted.
+BLOCK, INPUTS = 4, 13  # The channels of a 2×2 block, alone and with its hints.
 
 
 def compress(values: Tensor, knee: float) -> Tensor:
@@ -52,10 +55,47 @@ class Stack(NamedTuple):
     """The numbers of the plane and of its neighbours on both sides, in order."""
     noise: Tensor
     """Its variance at 0 and below, and by how much that grows with the value."""
+    present: Tensor | None = None
+    """For all planes, the share of each cell of `Merge` that is data, and not a gap."""
+
+
+class Mean(NamedTuple):
+    """Of many frames, for each plane that is to be denoised. The plane itself is among them."""
+
+    values: Tensor
+    share: Tensor
+    """Of one frame's variance that is left in each of its cells."""
+
+
+class Hints(nn.Module):
+    """Adds to each block what the denoiser is told, in the pixels' units.
+
+    That is how the `mean` differs from it, the noise's deviation times each of the four factors of
+    its spectrum, and by how much the mean has less. `left` is the share of the variance that
+    neighbouring planes have left in each of their cells.
+    """
+
+    def forward(
+        self, blocks: Tensor, noise: Tensor, left: Tensor | None, mean: Mean | None
+    ) -> Tensor:
+        floor, gain, factors = noise[..., None, None].split([1, 1, 4], dim=1)
+        deviation = (floor + gain * blocks.detach().mean(1, keepdim=True).relu()).sqrt()
+        own = deviation if left is None else deviation * _spread(left.sqrt(), CELL)
+        difference, saved = torch.zeros_like(blocks), torch.zeros_like(deviation)
+        if mean is not None:
+            difference = F.pixel_unshuffle(mean.values, 2) - blocks
+            saved = deviation * (1 - _spread(mean.share.sqrt(), MEAN_CELL))
+        inputs = torch.cat([blocks, difference, own * factors, saved], dim=1)
+        return inputs.contiguous(memory_format=torch.channels_last)
+
+
+def _spread(cells: Tensor, side: int) -> Tensor:
+    """Repeat each cell over its blocks."""
+    return F.interpolate(cells, scale_factor=side // 2)
 
 
 class Fluorescence(Network):
-    """The denoiser commutes with any gain and offset, so it needs no calibration."""
+    """The denoiser commutes with any gain, so it needs no calibration."""
 
     architecture = "fluorescence"
     alignment, halo = UNet.ALIGNMENT, UNet.HALO
@@ -64,31 +104,55 @@ class Fluorescence(Network):
     def __init__(self, neighbours: int = 0) -> None:
         super().__init__()
         self.config = {"neighbours": check_option("neighbours", neighbours, 0, 8)}
-        self.neighbours = neighbours
-        self.to_blocks, self.from_blocks = ToBlocks(), FromBlocks()
-        self.network = UNet(4, 4, equivariant=True)
+        self.neighbours, self.is_blind = neighbours, False
+        self.to_blocks, self.hints, self.from_blocks = ToBlocks(), Hints(), FromBlocks()
+        self.network = UNet(INPUTS, BLOCK, equivariant=True)
         if neighbours:
             self.merge = Merge(neighbours)
-            self.borrowed = Conv(4 * neighbours, WIDTHS[0], slope=1, bias=False)
+            self.borrowed = Conv(BLOCK * neighbours, WIDTHS[0], slope=1, bias=False)
             self.borrowed.start_quiet()
             self.chain = Chain()
 
+    def migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Weights from before there were hints ignore them."""
+        first, shape = weights.get("network.first.weight"), self.network.first.weight.shape
+        if first is None or first.shape not in (shape, (shape[0], BLOCK, *shape[2:])):
+            return weights
+        self.is_blind = not first[:, BLOCK:].any()
+        return weights | {"network.first.weight": grown(first, shape)}
+
     def forward(
-        self, planes: Tensor, stack: Stack | None = None, part: Region | None = None
+        self,
+        planes: Tensor,
+        noise: Tensor,
+        stack: Stack | None = None,
+        mean: Mean | None = None,
+        part: Region | None = None,
     ) -> Tensor:
-        """Denoise N×1×H×W planes, or those that `stack` names, perhaps in an aligned `part`."""
+        """Denoise N×1×H×W planes, or those that `stack` names, perhaps in an aligned `part`.
+
+        `noise` has a row of `NoiseModel.told` for each result. The `mean` is that of the `part`.
+        """
         height, width = planes.shape[2:]
         planes = pad_to_multiple(planes, self.alignment)
+        if mean is not None:
+            mean = mean._replace(values=pad_to_multiple(mean.values, self.alignment))
         if stack is None:
             blocks = self.to_blocks(planes)
-            change = self.network(blocks)
+            change = self.network(self.hints(blocks, noise, None, mean))
         else:
-            blocks, borrowed = self.merge(planes, *stack)
+            blocks, borrowed, left = self.merge(planes, *stack)
             if part:
-                rows, columns = (slice(span.start // 2, span.stop // 2) for span in part)
-                blocks, borrowed = blocks[..., rows, columns], borrowed[..., rows, columns]
-            change = self.chain(self._change_in_stack, blocks, borrowed)
+                blocks, borrowed = (_within(each, part, 2) for each in (blocks, borrowed))
+                left = _within(left, part, CELL)
+            inputs = self.hints(blocks, noise, left, mean)
+            change = self.chain(self._change_in_stack, inputs, borrowed)
         return self.from_blocks(blocks, change)[..., :height, :width]
 
-    def _change_in_stack(self, blocks: Tensor, borrowed: Tensor) -> Tensor:
-        return self.network(blocks, self.borrowed(borrowed))
+    def _change_in_stack(self, inputs: Tensor, borrowed: Tensor) -> Tensor:
+        return self.network(inputs, self.borrowed(borrowed))
+
+
+def _within(cells: Tensor, part: Region, side: int) -> Tensor:
+    rows, columns = (slice(span.start // side, span.stop // side) for span in part)
+    return cells[..., rows, columns]

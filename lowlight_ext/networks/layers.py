@@ -18,7 +18,7 @@ class Conv(nn.Module):
     zero_padding
         Pad with zeros, where the default repeats the border.
     zero_sum
-        Make each filter sum to 0, and so blind to an offset of its input.
+        Make each filter sum to 0 over so many of the first inputs, and so blind to their offset.
     downsample
         First average the input over 2×2 pixels.
     upsample
@@ -33,7 +33,7 @@ class Conv(nn.Module):
         slope: float = 0.0,
         bias: bool = True,
         zero_padding: bool = False,
-        zero_sum: bool = False,
+        zero_sum: int = 0,
         downsample: bool = False,
         upsample: bool = False,
     ) -> None:
@@ -46,9 +46,10 @@ class Conv(nn.Module):
         nn.init.normal_(self.weight, std=(9 * inputs) ** -0.5)
 
     def filters(self) -> Tensor:
-        if self.zero_sum:
-            return self.weight - self.weight.mean(dim=(1, 2, 3), keepdim=True)
-        return self.weight
+        if not self.zero_sum:
+            return self.weight
+        first, rest = self.weight.tensor_split([self.zero_sum], dim=1)
+        return torch.cat([first - first.mean(dim=(1, 2, 3), keepdim=True), rest], dim=1)
 
     def convolve(self, x: Tensor) -> Tensor:
         """Do all but the upsampling and the residual."""
@@ -103,6 +104,13 @@ def enlarge(images: Tensor, factor: int, shape: tuple[int, ...]) -> Tensor:
     if factor > 1:
         images = F.interpolate(images, scale_factor=factor, mode="bilinear")
     return images[..., : shape[-2], : shape[-1]]
+
+
+def dct_matrix(side: int) -> Tensor:
+    """Return the orthonormal cosines of so many samples, one in each row."""
+    steps = torch.arange(side, dtype=torch.float64, device="cpu")
+    cosines = (torch.pi / side * steps[:, None] * (steps + 0.5)).cos()
+    return F.normalize(cosines, dim=1).float()
 
 
 def pad_to_multiple(images: Tensor, step: int) -> Tensor:

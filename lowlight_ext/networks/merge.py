@@ -98,12 +98,20 @@ class Merge(nn.Module):
         self.last.start_quiet()
         self.chain = Chain()
 
-    def forward(self, planes: Tensor, around: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, planes: Tensor, around: Tensor, noise: Tensor, present: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        """Return what `WeightedMean` does, and the share of the variance left in each cell."""
         features, trust = self.differences(planes, around, noise)
         scores = self.chain(self._scores, features).float().contiguous()
         odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()
         odds = odds * trust  # Against the plane's own 1.
-        return self.mean(planes, around, odds / (1 + odds.sum(1, keepdim=True)))
+        if present is not None:
+            before, after = around[:, : around.shape[1] // 2], around[:, around.shape[1] // 2 + 1 :]
+            odds = odds * present[torch.cat([before, after], dim=1), 0]
+        total = 1 + odds.sum(1, keepdim=True)
+        left = (1 + odds.square().sum(1, keepdim=True)) / total.square()
+        return *self.mean(planes, around, odds / total), left.detach()
 
     def _scores(self, features: Tensor) -> Tensor:
         near = self.first(features)

@@ -103,11 +103,12 @@ def _build(architecture: str, config: Mapping[str, Any], weights: dict[str, Tens
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         model = ARCHITECTURES[architecture](**config).float()
     expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
-    if expected != {name: tensor.shape for name, tensor in weights.items()}:
+    current = model.migrated(weights)
+    if expected != {name: tensor.shape for name, tensor in current.items()}:
         raise ValueError(f"its tensors are not those of {architecture}")
     if not all(tensor.isfinite().all() for tensor in weights.values()):
         raise ValueError("it is damaged, as some weights are not finite")
-    model.load_state_dict(weights)
+    model.load_state_dict(current)
     model.digest = _digest(config, weights)
     return model
 

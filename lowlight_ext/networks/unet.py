@@ -14,8 +14,8 @@ _SLOPE = 0.1
 class UNet(nn.Module):
     """Three levels, for images whose 2×2 blocks of pixels have been moved into channels.
 
-    If `equivariant`, it has no biases and ignores offsets, so ``net(a * x + b) = a * net(x)``
-    for any positive a.
+    If `equivariant`, it has no biases, so ``net(a * x) = a * net(x)`` for any positive a, and it
+    ignores an offset of the pixels, which are as many of its first inputs as it has outputs.
     """
 
     # In pixels of the image before that move.
@@ -27,7 +27,7 @@ class UNet(nn.Module):
 
         conv = partial(Conv, slope=_SLOPE, bias=not equivariant)
         top, bottom = WIDTHS[0], WIDTHS[-1]
-        self.first = conv(inputs, top, zero_sum=equivariant)
+        self.first = conv(inputs, top, zero_sum=outputs * equivariant)
         self.encode = nn.ModuleList(conv(width, width) for width in WIDTHS)
         self.down = nn.ModuleList(conv(*pair, downsample=True) for pair in pairwise(WIDTHS))
         self.middle = conv(bottom, bottom)

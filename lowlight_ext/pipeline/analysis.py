@@ -18,7 +18,7 @@ from lowlight_ext.networks.store import stored_name
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import colours, sampling
 from lowlight_ext.pipeline.choice import choose_model, evidence_in, model_for
-from lowlight_ext.pipeline.layouts import Input, neighbours_used, settled
+from lowlight_ext.pipeline.layouts import Help, Input, help_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
 
 __all__ = ["Analysis", "Input", "Sample", "Sampler", "make_recipe", "model_for_all"]
@@ -135,12 +135,17 @@ class Analysis:
                 f"in_range has {len(options.in_range)} pairs for {channels} channels: pass one "
                 "pair, or one for each channel"
             )
+        if not isinstance(options.noise, str) and len(options.noise) not in (1, channels):
+            raise ValueError(
+                f"noise has {len(options.noise)} entries for {channels} channel(s): pass one "
+                "deviation, one tuple (deviation, counts per photon), or one of either for each"
+            )
         size = 3 if self.layout.colour else 1
         groups = [slice(start, start + size) for start in range(0, channels, size)]
         self.experiment = Experiment(count, first.dtype, groups, options)
         self.analyser = self.method.analyser(self.experiment)
         self.extremes = np.array([[np.inf, -np.inf]] * channels)
-        self.neighbours = (0, "")
+        self.help, self.axes = Help(), layout.letters_if_named
 
     def check(self, sample: Sample) -> Layout:
         """Refuse an image that is unlike the first, and return its settled layout."""
@@ -163,8 +168,8 @@ class Analysis:
         return layout
 
     def add(self, sample: Sample) -> None:
-        used = neighbours_used(self.check(sample), self.method, self.experiment.options)
-        self.neighbours = max(self.neighbours, used)
+        used = help_used(self.check(sample), self.method, self.experiment.options)
+        self.help = Help(*max(self.help[:2], used[:2]), *max(self.help[2:], used[2:]))
         for cell in sample.cells:
             # Not round the reading, for which dask's threads may need the device.
             with running(self.sampler.device):
@@ -189,9 +194,9 @@ class Analysis:
             tuple(each.parameters for each in findings),
             0.0 if options.keeps_tones else float(np.mean([each.clipped for each in findings])),
             compressed=float(np.mean([each.compressed for each in findings])),
-            neighbours=self.neighbours[0],
-            neighbours_along=self.neighbours[1],
             colour_managed=_manages_colour(self.method, options),
+            axes=self.axes,
+            **self.help._asdict(),
         )
 
     def _asked_ranges(self) -> Sequence[Range] | None:

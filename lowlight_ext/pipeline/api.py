@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -10,10 +11,18 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image import labelled
-from lowlight_ext.image.axes import ChannelAxis, Layout, StackAxis
+from lowlight_ext.image.axes import (
+    ChannelAxis,
+    Layout,
+    StackAxis,
+    axis_named,
+    check_image,
+    checked_letters,
+    named_layout,
+)
 from lowlight_ext.image.pillow import as_shown, is_pillow
-from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
-from lowlight_ext.pipeline import loop
+from lowlight_ext.options import InRange, ModelName, Noise, Options, TileSize, check_tile_size
+from lowlight_ext.pipeline import loop, trial
 from lowlight_ext.pipeline.analysis import Input, make_recipe, model_for_all
 from lowlight_ext.pipeline.fit import with_options
 from lowlight_ext.pipeline.plan import Plan
@@ -42,10 +51,12 @@ def enhance(
     image: ArrayLike,
     *,
     model: ModelName = "auto",
+    axes: str | None = None,
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
     denoise: float = True,
+    noise: Noise = "auto",
     stack_axis: StackAxis = "auto",
     shadows: float = 1.0,
     preserve_range: bool = False,
@@ -67,7 +78,11 @@ def enhance(
     model : "auto", "photo", "fluorescence", "selfennet", "polynet", or a weights file
         "auto" is "photo" for colour and "fluorescence" for everything else. A grey photograph
         wants "photo".
-    channel_axis : int, None or "auto"
+    axes : str
+        A letter for each axis: T, Z, C (separate channels), S (a photo's colours), P (unrelated
+        images), Q (any other), Y and X.
+        Such as "ZYX", "TCYX", or "SYX" for a photo with its colours first.
+    channel_axis : int, letter, xarray's name, None or "auto"
         The last two other axes are Y and X, and the rest are planes of a stack, which share
         their range and curve. A last axis of length 3, or of length 4 in uint8, is RGB(A).
     in_range : "auto", "dtype", "image", (black, white), or a pair per channel
@@ -77,9 +92,13 @@ def enhance(
         0 leaves tones linear, 1 is the model's choice, and more lifts more.
     denoise : bool, or a number from 0 to 1
         How much of the noise goes. "polynet" has no separate step for it, and ignores this.
-    stack_axis : int, None or "auto"
-        The axis whose neighbouring planes help "fluorescence" to denoise a plane. "auto" is the
-        last axis of planes, and None treats each alone.
+    noise : "auto", number, tuple of two, or a list with one of either for each channel
+        Replaces the measured noise, in the input's units: its standard deviation, or that of the
+        background and the counts per photon.
+    stack_axis : int, letter, xarray's name, None or "auto"
+        The axis along which planes help "fluorescence" to denoise each other: neighbours along Z,
+        and the mean of many frames along any other. "auto" is Z and time, or else the last axis of
+        planes. None treats each plane alone.
     shadows : float
         For "photo", from 0 to 2: how much dark regions rise beyond the whole photo's one curve.
     preserve_range : bool
@@ -116,21 +135,27 @@ def enhance(
     image = _as_array(image)
     borrowed = recipe is not None
     if recipe is None:
-        recipe = analyze(
-            image,
+        options = Options.checked(
             model=model,
             channel_axis=channel_axis,
             in_range=in_range,
             strength=strength,
             denoise=denoise,
+            noise=noise,
             stack_axis=stack_axis,
             shadows=shadows,
             preserve_range=preserve_range,
             dtype=dtype,
-            tile_size=tile_size,
-            device=device,
         )
-    pixels, layout = _as_input(image, channel_axis, recipe.options.channel_axis, model_named=True)
+        check_tile_size(tile_size)
+        recipe = _analysed([image], axes, options, device)
+    recipe = replace(recipe, options=_by_number(recipe.options, image, axes))
+    channel_axis = (
+        recipe.options.channel_axis if channel_axis not in ("auto", None) else channel_axis
+    )
+    pixels, layout = _as_input(
+        image, axes, channel_axis, recipe.options.channel_axis, model_named=True
+    )
     plan = Plan.of(recipe, (pixels, layout), tile_size, device)
     if is_dask(pixels):
         from lowlight_ext.pipeline.lazy import apply_lazily  # dask is optional.
@@ -149,10 +174,12 @@ def analyze(
     image: ArrayLike | Sequence[ArrayLike],
     *,
     model: ModelName = "auto",
+    axes: str | None = None,
     channel_axis: ChannelAxis = "auto",
     in_range: InRange = "auto",
     strength: float = 1.0,
     denoise: float = True,
+    noise: Noise = "auto",
     stack_axis: StackAxis = "auto",
     shadows: float = 1.0,
     preserve_range: bool = False,
@@ -180,6 +207,7 @@ def analyze(
         in_range=in_range,
         strength=strength,
         denoise=denoise,
+        noise=noise,
         stack_axis=stack_axis,
         shadows=shadows,
         preserve_range=preserve_range,
@@ -187,13 +215,37 @@ def analyze(
     )
     check_tile_size(tile_size)
     images = image if isinstance(image, list | tuple) else [image]
-    named = options.model != "auto"
+    recipe = _analysed(images, axes, options, device)
+    middle = _as_array(images[len(images) // 2])
+    given = _by_number(options, middle, axes).channel_axis
+    return trial.tried(recipe, _as_input(middle, axes, given, model_named=True), device)
+
+
+def _analysed(images: Sequence[Any], axes: str | None, options: Options, device: str) -> Recipe:
+    options, named = (
+        _by_number(options, images[0], axes) if images else options,
+        options.model != "auto",
+    )
 
     def arrays() -> Iterator[Input]:
-        return (_as_input(_as_array(each), channel_axis, model_named=named) for each in images)
+        channel_axis = options.channel_axis
+        return (_as_input(_as_array(x), axes, channel_axis, model_named=named) for x in images)
 
     chosen = "" if named or len(images) < 2 else model_for_all(arrays(), options)
     return make_recipe(arrays(), len(images), options, choose_device(device), chosen)
+
+
+def _by_number(options: Options, image: Any, axes: str | None) -> Options:
+    """Turn letters and names into numbers, if the image or `axes` has any."""
+    if axes is None and not labelled.is_xarray(image):
+        return options
+    letters = checked_letters("axes", axes, _as_array(image).shape) if axes is not None else None
+
+    def number(name: str) -> ChannelAxis:
+        axis = getattr(options, name)
+        return axis_named(name, axis, letters or labelled.names_for(image, axis))
+
+    return replace(options, channel_axis=number("channel_axis"), stack_axis=number("stack_axis"))
 
 
 def _as_array(image: Any) -> Any:
@@ -207,9 +259,17 @@ def _as_array(image: Any) -> Any:
 
 
 def _as_input(
-    image: Any, channel_axis: ChannelAxis, unnamed: ChannelAxis = "auto", *, model_named: bool
+    image: Any,
+    axes: str | None,
+    channel_axis: ChannelAxis,
+    unnamed: ChannelAxis = "auto",
+    *,
+    model_named: bool,
 ) -> tuple[Any, Layout | None]:
-    if not labelled.is_xarray(image):
-        return image, None
-    layout = labelled.layout_of(image, channel_axis, unnamed, model_named=model_named)
-    return labelled.pixels_of(image), layout
+    pixels = labelled.pixels_of(image) if labelled.is_xarray(image) else image
+    if axes is not None:
+        check_image(pixels)
+        return pixels, named_layout(tuple(image.shape), axes, channel_axis)
+    if labelled.is_xarray(image):
+        return pixels, labelled.layout_of(image, channel_axis, unnamed, model_named=model_named)
+    return pixels, None

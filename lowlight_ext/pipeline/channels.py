@@ -12,7 +12,7 @@ def joined(recipes: Mapping[str, Recipe]) -> Recipe:
     names = sorted(recipes, key=_naturally)
     parts = [recipes[name] for name in names]
     return replace(
-        max(parts, key=lambda part: part.neighbours),
+        max(parts, key=lambda part: (part.neighbours, part.frames)),
         ranges=tuple(part.ranges[0] for part in parts),
         noise=tuple(part.noise[0] for part in parts),
         curves=tuple(part.curves[0] for part in parts),

@@ -40,6 +40,17 @@ class Decisions:
         The share that lies beyond white too, but on a shoulder of the curve, and is not clipped.
     colour_managed
         Whether a file that states another colour space is shown to the model as sRGB.
+    frames, frames_along
+        The mean of how many frames helped to denoise a frame at most, and along what.
+    averages_time
+        False in recipes of earlier formats, which take neighbours along time too.
+    axes
+        A letter for each, if Z or time was named. An array of as many axes is read so.
+    removed
+        The root mean square of what denoising took, over that of the measured noise.
+    put_back
+        The share of the image where some of that was too large to be noise, and came back.
+        Both are None if nothing was measured.
     """
 
     options: Options
@@ -57,3 +68,9 @@ class Decisions:
     channel_names: tuple[str, ...] = ()
     compressed: float = 0.0
     colour_managed: bool = False
+    frames: int = 0
+    frames_along: str = ""
+    averages_time: bool = True
+    axes: str = ""
+    removed: float | None = None
+    put_back: float | None = None

@@ -8,7 +8,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,8 @@ from numpy.typing import NDArray
 
 from lowlight_ext.image.axes import Grid, Index, relative_to, shape_of
 from lowlight_ext.image.storage import Part, assembled, common
-from lowlight_ext.pipeline import rendering, surveys
+from lowlight_ext.methods.messages import BlockMean
+from lowlight_ext.pipeline import means, rendering, surveys, tally
 from lowlight_ext.pipeline.loop import warn_of_clipping
 from lowlight_ext.pipeline.plan import Plan
 
@@ -67,8 +68,15 @@ def apply_lazily(plan: Plan, image: da.Array, *, warn: bool) -> da.Array:
                 places = [p for s in strides for p in surveys.places(plan.layout, tile, s)]
                 survey = partial(_survey, plan, tile)
                 graph[surveyed[0]] = needing(survey, stored, places, largest=_WHOLE_FOR_A_SURVEY)
+        averaged = []
+        for place in means.places(plan, tile):
+            averaged.append(
+                (f"enhance-mean-{token}", *(n for s in place for n in (s.start, s.stop)))
+            )
+            if averaged[-1] not in graph:
+                graph[averaged[-1]] = needing(partial(_mean, plan, place), stored, [place])
         render = partial(_render, plan, tile, warn)
-        graph[key] = needing(render, stored, [plan.window(tile)], *surveyed)
+        graph[key] = needing(render, stored, [plan.window(tile)], *surveyed, *averaged)
 
     result = _Blocks(f"enhance-{token}", chunks)
     for key, place in result.meeting(plan.layout.whole):
@@ -131,15 +139,18 @@ def _survey(plan: Plan, tile: Index, parts: list[Part]) -> rendering.Surveys:
     return rendering.read_survey(plan, _Covered(parts, plan.layout.shape), tile)
 
 
-def _render(
-    plan: Plan, tile: Index, warn: bool, parts: list[Part], surveyed: rendering.Surveys = None
-) -> NDArray[Any]:
-    result, beyond = rendering.render(plan, _Covered(parts, plan.layout.shape), tile, surveyed)
+def _mean(plan: Plan, place: Index, parts: list[Part]) -> BlockMean:
+    return means.block_mean(plan, _Covered(parts, plan.layout.shape), place)
+
+
+def _render(plan: Plan, tile: Index, warn: bool, parts: list[Part], *more: Any) -> NDArray[Any]:
+    """After the parts come the survey, if the tile needs one, and then its means."""
+    surveyed, averaged = (more[0], more[1:]) if plan.needs_survey(tile) else (None, more)
+    averager = means.among(plan, list(zip(means.places(plan, tile), averaged, strict=True)))
+    context = rendering.Context(surveyed, averager)
+    result, counts = rendering.render(plan, _Covered(parts, plan.layout.shape), tile, context)
     if warn:
-        clipped, compressed = beyond / plan.samples(tile)
-        warn_of_clipping(
-            replace(plan.recipe, clipped=clipped, compressed=compressed), borrowed=True
-        )
+        warn_of_clipping(tally.applied(plan, counts, tile), borrowed=True)
     return result.copy(order="C")
 
 

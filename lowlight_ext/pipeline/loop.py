@@ -4,7 +4,6 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from numpy.typing import NDArray
 from lowlight_ext.image.axes import Grid, Index, Sink, Source, shape_of
 from lowlight_ext.image.ranges import joined
 from lowlight_ext.image.storage import ReadAhead, chunks_of
-from lowlight_ext.pipeline import colours, rendering
+from lowlight_ext.pipeline import colours, means, rendering, tally
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
 MOST_CLIPPED = 0.01
 _KEPT_BYTES = 2**28  # Of the planes that the next tiles along a stack will need again.
+_KEPT_MEAN_VALUES = 2**26  # Of each block of frames.
+_PLANES_FOR_A_MEAN = 8  # Making the mean of a plane takes as much memory as keeping so many.
 
 
 def run(
@@ -30,27 +31,41 @@ def run(
 ) -> Recipe:
     """Fill `sink` for all planes or some, and report the share done after each tile.
 
-    Returns the recipe as it was applied, with the share that it clipped of these pixels.
+    Returns the recipe as it was applied, with what it clipped and removed of these pixels.
     """
-    recipe = plan.recipe
+    planes = planes or plan.layout.whole
+    return tally.applied(plan, fill(plan, source, sink, planes, report), planes)
+
+
+def fill(
+    plan: Plan,
+    source: Source,
+    sink: Sink,
+    planes: Index,
+    report: Callable[[float], None] = lambda done: None,
+) -> tally.Tally:
     plan, source, sink = colours.in_srgb(plan, source, sink)
-    layout, planes = plan.layout, planes or plan.layout.whole
-    grid = plan.grid_over(planes)
-    total, beyond = math.prod(len(spans) for spans in grid), np.zeros(2)
-    order = _order(plan, source)
-    if chunks := chunks_of(source):
-        source = ReadAhead(source, chunks, layout, order, plan.window_over(grid))
-    if layout.stack is not None and not isinstance(source, np.ndarray):
+    layout, grid, order = plan.layout, plan.grid_over(planes), _order(plan, source)
+    total, counts, region = math.prod(map(len, grid)), tally.empty(), plan.window_over(grid)
+    # Means are read ahead of their frames, and beyond `planes`.
+    all_frames = tuple(layout.whole[a] if a == layout.movie else s for a, s in enumerate(region))
+    kept = means.Kept(plan, _reading_ahead(plan, source, order, all_frames), order, region)
+    source = _reading_ahead(plan, source, order, region)
+    if (
+        layout.stack is not None
+        and order[-1] != layout.movie
+        and not isinstance(source, np.ndarray)
+    ):
         source = _Overlapping(source, layout.stack, 2 * plan.needs.stack_halo, planes)
     surveyed_planes, surveyed = None, None
     for done, tile in enumerate(_in_order(grid, order), start=1):
         if (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
             surveyed_planes, surveyed = these, rendering.read_survey(plan, source, tile)
-        sink[tile], count = rendering.render(plan, source, tile, surveyed)
-        beyond += count
+        context = rendering.Context(surveyed, kept.for_tile(tile))
+        sink[tile], count = rendering.render(plan, source, tile, context)
+        counts += count
         report(done / total)
-    clipped, compressed = (beyond / plan.samples(planes)).tolist()
-    return replace(recipe, clipped=clipped, compressed=compressed)
+    return counts
 
 
 def warn_of_clipping(
@@ -65,17 +80,27 @@ def warn_of_clipping(
         warnings.warn(about + message, UserWarning, stacklevel=stacklevel + 1)
 
 
+def _reading_ahead(plan: Plan, source: Source, order: list[int], region: Index) -> Source:
+    chunks = chunks_of(source)
+    return ReadAhead(source, chunks, plan.layout, order, region) if chunks else source
+
+
 def _order(plan: Plan, source: Source) -> list[int]:
     """Go plane by plane, as files are stored, unless too much would have to be kept for that."""
     layout, order = plan.layout, list(range(len(source.shape)))
-    if layout.stack is None:
+    stack, movie = ([] if axis is None else [axis] for axis in (layout.stack, layout.movie))
+    if not stack and not movie:
         return order
-    outer = [axis for axis in layout.plane_axes if axis != layout.stack]
+    outer = [axis for axis in layout.plane_axes if axis not in stack + movie]
     inner = [axis for axis in order if axis not in layout.plane_axes]
-    chunks = chunks_of(source)
-    depth = max(2 * plan.needs.stack_halo, chunks[layout.stack] if chunks else 1)
-    kept = depth * source.dtype.itemsize * math.prod(layout.shape[axis] for axis in inner)
-    return [*outer, layout.stack, *inner] if kept <= _KEPT_BYTES else [*outer, *inner, layout.stack]
+    values, chunks = math.prod(layout.shape[axis] for axis in inner), chunks_of(source)
+    depth = max([2 * plan.needs.stack_halo, *(chunks[axis] for axis in stack if chunks)])
+    within = (
+        stack + inner if depth * source.dtype.itemsize * values <= _KEPT_BYTES else inner + stack
+    )
+    planes = math.prod(layout.shape[axis] for axis in stack)
+    is_small = max(planes, _PLANES_FOR_A_MEAN) * values <= _KEPT_MEAN_VALUES
+    return outer + movie + within if is_small else outer + within + movie
 
 
 def _in_order(grid: Grid, order: list[int]) -> Iterator[Index]:

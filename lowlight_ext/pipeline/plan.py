@@ -1,7 +1,9 @@
 """How a recipe is applied to one image: its tiles, and what each has to see."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +11,26 @@ import torch
 
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image import ranges
-from lowlight_ext.image.axes import Grid, Index, Layout, check_image, find_layout, shape_of
+from lowlight_ext.image.axes import (
+    Grid,
+    Index,
+    Layout,
+    Source,
+    check_image,
+    checked_letters,
+    find_layout,
+    shape_of,
+)
 from lowlight_ext.image.colour_space import ColourSpace
 from lowlight_ext.methods import Method
-from lowlight_ext.methods.messages import Needs
+from lowlight_ext.methods.messages import Group, Needs
 from lowlight_ext.networks.base import widen
 from lowlight_ext.options import TileSize, check_tile_size
 from lowlight_ext.pipeline import surveys
 from lowlight_ext.pipeline.fit import check_fit, method_for
-from lowlight_ext.pipeline.layouts import Input, neighbours_used, settled
+from lowlight_ext.pipeline.layouts import Input, help_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
-from lowlight_ext.pipeline.tiles import tile_grid
+from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _ACCELERATOR_TILES = 2  # Times the side on a CPU.
 
@@ -48,17 +59,19 @@ class Plan:
         (source, layout), options, chosen = image, recipe.options, choose_device(device)
         check_image(source)
         method = method_for(recipe, chosen)
-        layout = layout or find_layout(source, options.channel_axis, model_named=True)
-        layout = settled(layout, method, options.stack_axis, rgba=len(recipe.ranges) == 3)
+        layout = layout or _layout_for(recipe, source)
+        axes, rgba = layout.letters_if_named, len(recipe.ranges) == 3
+        layout = settled(
+            layout, method, options.stack_axis, rgba=rgba, averages_time=recipe.averages_time
+        )
         check_fit(recipe, source, layout)
         needs = method.needs(stacked=layout.stack is not None)
         if not any(curve.surveys() for curve in recipe.curves):
             needs = replace(needs, survey_strides=())
         automatic = needs.tile_side * (1 if chosen.type == "cpu" else _ACCELERATOR_TILES)
         side, together = check_tile_size(tile_size) or automatic, layout.colour or layout.alpha
-        count, along = neighbours_used(layout, method, options)
         return cls(
-            replace(recipe, neighbours=count, neighbours_along=along),
+            replace(recipe, axes=axes, **help_used(layout, method, options)._asdict()),
             layout,
             needs,
             tile_grid(layout, side, needs.alignment, all_channels=together),
@@ -70,6 +83,22 @@ class Plan:
     @property
     def method(self) -> Method[Any, Any, Any]:
         return method_for(self.recipe, self.device)
+
+    @cached_property
+    def blocks(self) -> list[slice]:
+        """Of the frames that are averaged together, if the image is a movie."""
+        axis = self.layout.movie
+        return [] if axis is None else even_spans(self.layout.shape[axis], self.needs.block_frames)
+
+    def groups(self, tile: Index) -> Iterator[tuple[slice, Group[Any]]]:
+        """Yield each group of the tile's channels, as a span of them, with its settings."""
+        recipe, layout = self.recipe, self.layout
+        span = slice(0, 1) if layout.channel is None else tile[layout.channel]
+        size = 3 if layout.colour else 1
+        for first in range(span.start, span.stop - layout.alpha, size):
+            limits = recipe.ranges[first : first + size]
+            group = Group(limits, recipe.noise[first], recipe.curves[first], recipe.options)
+            yield slice(first - span.start, first - span.start + size), group
 
     def grid_over(self, region: Index) -> Grid:
         """Return the tiles that meet `region`, cut to its planes. Their results do not change."""
@@ -107,3 +136,14 @@ class Plan:
         """Return how many values at `index` are not alpha."""
         channels = self.layout.channels
         return math.prod(shape_of(index)) * channels // (channels + self.layout.alpha)
+
+
+def _layout_for(recipe: Recipe, image: Source) -> Layout:
+    """Read an array that does not name its axes as the recipe's images were read, if it fits."""
+    shape, channel_axis = tuple(image.shape), recipe.options.channel_axis
+    if len(recipe.axes) == len(shape):
+        named = Layout.named(shape, checked_letters("recipe: its axes", recipe.axes, shape))
+        channel = channel_axis % len(shape) if isinstance(channel_axis, int) else channel_axis
+        if channel in ("auto", named.channel):
+            return named
+    return find_layout(image, channel_axis, model_named=True)

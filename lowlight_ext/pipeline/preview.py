@@ -10,9 +10,11 @@ from torch import Tensor
 
 from lowlight_ext.engine import running
 from lowlight_ext.image.axes import Index, Source, relative_to, shape_of
+from lowlight_ext.methods.messages import BlockMean
 from lowlight_ext.options import Options
-from lowlight_ext.pipeline import rendering
+from lowlight_ext.pipeline import means, rendering, tally
 from lowlight_ext.pipeline.plan import Plan
+from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.pipeline.rendering import RestoredTile
 
 
@@ -26,6 +28,7 @@ class Preview:
             replace(plan, recipe=replace(plan.recipe, options=everything)),
         )
         self._kept: dict[tuple[int, ...], list[RestoredTile]] = {}
+        self._means: list[tuple[Index, BlockMean]] = []
 
     @property
     def _tiles(self) -> list[RestoredTile]:
@@ -41,14 +44,31 @@ class Preview:
         self._kept = {key: kept for key, kept in self._kept.items() if key in tiles}
         missing = [key for key in tiles if key not in self._kept]
         surveyed: dict[Any, rendering.Surveys] = {}
+        averager = self._averager(source, list(tiles.values()))
         for key in missing:
             planes = str(self.plan.layout.at(tiles[key], slice(0), slice(0)))
             if planes not in surveyed:
                 surveyed[planes] = rendering.read_survey(self._in_full, source, tiles[key])
+            context = rendering.Context(surveyed[planes], averager)
             self._kept[key] = rendering.in_parts(
-                self._in_full, source, tiles[key], surveyed[planes], lambda restored: restored
+                self._in_full, source, tiles[key], context, lambda restored: restored
             )
         return tuple(slice(spans[0].start, spans[-1].stop) for spans in grid)
+
+    def _averager(self, source: Source, tiles: list[Index]) -> means.Averager:
+        """Means are kept too, so that stepping through a movie reads it once."""
+        plan = self._in_full
+        wanted = [place for tile in tiles for place in means.places(plan, tile)]
+        self._means = [(place, mean) for place, mean in self._means if place in wanted]
+        for place in wanted:
+            if all(place != known for known, _ in self._means):
+                self._means.append((place, means.block_mean(plan, source, place)))
+        return means.among(plan, self._means)
+
+    def applied(self, options: Options) -> Recipe:
+        """Return the recipe with these options, and with what they remove from the tiles."""
+        counts = sum((tile.tally for tile in self._tiles), tally.empty())
+        return tally.with_removal(replace(self.plan.recipe, options=options), counts)
 
     def pixels(self, covered: Index, options: Options) -> NDArray[Any]:
         pixels = np.empty(shape_of(covered), self.plan.dtype)

@@ -15,17 +15,26 @@ from lowlight_ext.atomic import write_bytes
 from lowlight_ext.methods import METHODS
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline.decisions import Decisions
-from lowlight_ext.pipeline.wording import sentence
+from lowlight_ext.pipeline.wording import removal, sentence
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LARGEST_FILE = 2**24
-# What format 1 did not store, with the values that give its pixels.
+# What earlier formats did not store, with the values that give their pixels.
 _OPTIONS_OF_FORMAT_1 = {"stack_axis": None, "shadows": 0}
 _FIELDS_OF_FORMAT_1 = {
     "neighbours": 0,
     "neighbours_along": "",
     "channel_names": [],
     "compressed": 0,
+}
+_FIELDS_OF_FORMAT_2 = {
+    "colour_managed": False,
+    "frames": 0,
+    "frames_along": "",
+    "averages_time": False,
+    "axes": "",
+    "removed": None,
+    "put_back": None,
 }
 
 
@@ -61,6 +70,10 @@ class Recipe(Decisions):
         record = self._as_json()
         record["options"]["model"] = Path(self.model).name
         return record if clipped is None else record | {"clipped": clipped}
+
+    def removal(self) -> str | None:
+        """Say in one line how much denoising removed and put back, if that was measured."""
+        return removal(self)
 
     def methods(self) -> str:
         """Word the processing as a sentence for a methods section."""
@@ -103,6 +116,8 @@ class Recipe(Decisions):
         given = _field(record, "options", Mapping)
         if version == 1:
             record, given = _FIELDS_OF_FORMAT_1 | dict(record), _OPTIONS_OF_FORMAT_1 | dict(given)
+        if version <= 2:
+            record = _FIELDS_OF_FORMAT_2 | dict(record)
         if (architecture := _field(record, "architecture", str)) not in METHODS:
             raise ValueError(f"its architecture '{architecture}' is unknown")
         options, kind = _options("options", **given), METHODS[architecture].parameters
@@ -127,7 +142,13 @@ class Recipe(Decisions):
             _field(record, "neighbours_along", str),
             _each(record, "channel_names", str),
             float(_field(record, "compressed", numbers.Real)),
-            "colour_managed" in record and _field(record, "colour_managed", bool),
+            _field(record, "colour_managed", bool),
+            _field(record, "frames", int),
+            _field(record, "frames_along", str),
+            _field(record, "averages_time", bool),
+            _field(record, "axes", str),
+            _field(record, "removed", numbers.Real | None),
+            _field(record, "put_back", numbers.Real | None),
         )
         recipe._check_counts()
         return recipe

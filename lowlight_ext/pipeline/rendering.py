@@ -1,9 +1,10 @@
 """From a tile's pixels to its result. Arrays, dask, files and layers all come here."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Index, Source, relative_to, shape_of
 from lowlight_ext.methods.messages import Group, Restored, Window
 from lowlight_ext.options import Options
-from lowlight_ext.pipeline import surveys
+from lowlight_ext.pipeline import means, surveys, tally
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.tiles import halves
 
@@ -31,18 +32,25 @@ class RestoredTile:
     """N×C×H×W as it was read, if it has alpha or a mask to give back."""
 
     @property
-    def beyond_range(self) -> NDArray[np.int64]:
-        """How many of its pixels were clipped, and how many compressed."""
-        return np.sum([(each.clipped, each.compressed) for _, each in self.groups], axis=0)
+    def tally(self) -> tally.Tally:
+        return np.sum([tally.of(each) for _, each in self.groups], axis=0)
 
 
-def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[NDArray[Any], Any]:
-    """Return a tile of the result, and its `RestoredTile.beyond_range`."""
+class Context(NamedTuple):
+    """What a tile has to know of more than its window."""
 
-    def finished(restored: RestoredTile) -> tuple[Index, NDArray[Any], NDArray[np.int64]]:
-        return restored.index, tone(plan, restored, plan.recipe.options), restored.beyond_range
+    surveyed: Surveys
+    averager: means.Averager | None = None
+    """Without one, any means are made from the source."""
 
-    places, parts, counts = zip(*in_parts(plan, source, tile, surveyed, finished), strict=True)
+
+def render(plan: Plan, source: Source, tile: Index, context: Context) -> tuple[NDArray[Any], Any]:
+    """Return a tile of the result, and its `RestoredTile.tally`."""
+
+    def finished(restored: RestoredTile) -> tuple[Index, NDArray[Any], tally.Tally]:
+        return restored.index, tone(plan, restored, plan.recipe.options), restored.tally
+
+    places, parts, counts = zip(*in_parts(plan, source, tile, context, finished), strict=True)
     if len(parts) == 1:
         return parts[0], counts[0]
     result = np.empty_like(parts[0], shape=shape_of(tile))
@@ -52,24 +60,25 @@ def render(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> tuple[
 
 
 def in_parts(
-    plan: Plan, source: Source, tile: Index, surveyed: Surveys, then: Callable[[RestoredTile], T]
+    plan: Plan, source: Source, tile: Index, context: Context, then: Callable[[RestoredTile], T]
 ) -> list[T]:
     """Restore a tile and pass it to `then`: whole, or halved until memory suffices."""
     try:
-        return [then(restore(plan, source, tile, surveyed))]
+        return [then(restore(plan, source, tile, context))]
     except (torch.OutOfMemoryError, MemoryError):
         if (split := halves(plan.layout, tile, plan.needs.alignment)) is None:
             raise
     # Out here, the failed attempt's tensors have been freed.
     axis, parts = split
-    same_planes, done = surveyed is not None and axis not in plan.layout.plane_axes, []
+    surveyed, done = context.surveyed, []
+    same_planes = surveyed is not None and axis not in plan.layout.plane_axes
     for part in parts:
         own = surveyed if same_planes else read_survey(plan, source, part)
-        done += in_parts(plan, source, part, own, then)
+        done += in_parts(plan, source, part, context._replace(surveyed=own), then)
     return done
 
 
-def restore(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> RestoredTile:
+def restore(plan: Plan, source: Source, tile: Index, context: Context) -> RestoredTile:
     """Read a tile with its surroundings, and run the networks."""
     layout, place, method = plan.layout, plan.window(tile), plan.method
     batch, inner = layout.to_batch(np.asanyarray(source[place])), relative_to(tile, place)
@@ -82,11 +91,15 @@ def restore(plan: Plan, source: Source, tile: Index, surveyed: Surveys) -> Resto
         layout.plane_numbers(tile),
         alpha=_alpha(plan, batch),
     )
-    groups = []
+    averager = context.averager or partial(means.block_mean, plan, source)
+    groups, surveyed, around_in_time = [], context.surveyed, means.of_tile(plan, tile, averager)
     with running(plan.device):
-        for number, (channels, group) in enumerate(_groups(plan, tile)):
+        for number, (channels, group) in enumerate(plan.groups(tile)):
             own = replace(
-                window, pixels=window.pixels[:, channels], survey=surveyed and surveyed[number]
+                window,
+                pixels=window.pixels[:, channels],
+                survey=surveyed and surveyed[number],
+                means=around_in_time and around_in_time.of_channels(channels),
             )
             groups.append((group, method.restore(own, group)))
     kept = layout.alpha or np.ma.isMaskedArray(batch)
@@ -125,7 +138,7 @@ def survey(plan: Plan, tile: Index, *mosaics: NDArray[Any]) -> list[Any]:
     batches = [ranges.unmasked(plan.layout.to_batch(mosaic)) for mosaic in mosaics]
     results = []
     with running(plan.device):
-        for channels, group in _groups(plan, tile):
+        for channels, group in plan.groups(tile):
             samples = [
                 plan.method.sample(batch[:, channels], _alpha(plan, batch), stride, group)
                 for batch, stride in zip(batches, plan.needs.survey_strides, strict=True)
@@ -150,17 +163,6 @@ def _around(plan: Plan, tile: Index, window: Index) -> NDArray[np.intp] | None:
     sizes, among = [shape_of(window)[a] for a in layout.plane_axes], layout.plane_axes.index(axis)
     numbers = np.arange(math.prod(sizes)).reshape(sizes).take(mirrored, among)
     return np.moveaxis(numbers, among + 1, -1).reshape(-1, 2 * reach + 1)
-
-
-def _groups(plan: Plan, tile: Index) -> Iterator[tuple[slice, Group[Any]]]:
-    """Yield each group of the tile's channels, as a span of them, with its settings."""
-    recipe, layout = plan.recipe, plan.layout
-    span = slice(0, 1) if layout.channel is None else tile[layout.channel]
-    size = 3 if layout.colour else 1
-    for first in range(span.start, span.stop - layout.alpha, size):
-        limits = recipe.ranges[first : first + size]
-        group = Group(limits, recipe.noise[first], recipe.curves[first], recipe.options)
-        yield slice(first - span.start, first - span.start + size), group
 
 
 def _converted_alpha(plan: Plan, alpha: NDArray[Any]) -> NDArray[Any]:

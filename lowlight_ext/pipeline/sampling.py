@@ -35,13 +35,14 @@ def sample(
     if is_dask(image) and not filled_by(places, image.dtype.itemsize):
         # Together, so that no chunk is made twice.
         cells = sys.modules["dask"].compute(*(image[index] for index in places))
-    for index, cell in zip(places, cells, strict=True):
+    for number, (index, cell) in enumerate(zip(places, cells, strict=True)):
         rows, columns = (
             (index[axis].start / layout.shape[axis], index[axis].stop / layout.shape[axis])
             for axis in (layout.y, layout.x)
         )
         planes = unmasked(layout.to_batch(np.asanyarray(cell)))[0]
-        yield Cell(planes[: layout.channels], rows, columns, planes[-1] if layout.alpha else None)
+        alpha = planes[-1] if layout.alpha else None
+        yield Cell(planes[: layout.channels], rows, columns, alpha, number, len(places))
 
 
 def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:

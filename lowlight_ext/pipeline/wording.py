@@ -25,20 +25,33 @@ def sentence(recipe: Decisions) -> str:
     beyond = f" and compressed {recipe.compressed:.2%} that lay beyond the range" * bool(
         recipe.compressed
     )
+    undenoised = parameters.undenoised_in_words(recipe.curves) if options.denoise else None
+    further = "".join(f" {each}" for each in (removal(recipe), undenoised) if each)
     return (
         f"For display, images were {done}, using lowlight-ext {recipe.version} "
         f"({recipe.architecture} model, weights {recipe.model_hash[:12]}), which clipped "
-        f"{recipe.clipped:.2%} of the pixels analysed{beyond}."
+        f"{recipe.clipped:.2%} of the pixels analysed{beyond}.{further}"
+    )
+
+
+def removal(recipe: Decisions) -> str | None:
+    if recipe.removed is None or recipe.put_back is None or not recipe.options.denoise:
+        return None
+    return (
+        f"Denoising removed {recipe.removed:.2f} times the measured noise; in "
+        f"{recipe.put_back:.1%} of the image, detail too strong to be noise was put back."
     )
 
 
 def _denoising(recipe: Decisions) -> str:
-    amount, count = recipe.options.denoise, recipe.neighbours
-    words = "denoised" if amount == 1 else f"denoised by {100 * amount:.3g}%"
+    amount, count, helps = recipe.options.denoise, recipe.neighbours, []
     if count:
         planes = "the next plane" if count == 1 else f"up to {count} planes"
-        words += f" with the help of {planes} on either side along {recipe.neighbours_along}"
-    return words
+        helps.append(f"{planes} on either side along {recipe.neighbours_along}")
+    if recipe.frames:
+        helps.append(f"the mean of up to {recipe.frames} frames along {recipe.frames_along}")
+    words = "denoised" if amount == 1 else f"denoised by {100 * amount:.3g}%"
+    return f"{words} with the help of {' and of '.join(helps)}" if helps else words
 
 
 def _keeps_scale(recipe: Decisions) -> bool:

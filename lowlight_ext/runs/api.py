@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from lowlight_ext.formats import dispatch
 from lowlight_ext.formats.document import WORK_KEY, Record
 from lowlight_ext.image.axes import ChannelAxis, StackAxis
-from lowlight_ext.options import InRange, ModelName, Options, TileSize, check_tile_size
+from lowlight_ext.options import InRange, ModelName, Noise, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline.api import merges_recipe
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs import folders, inventory
@@ -49,6 +49,7 @@ def enhance_file(
     in_range: InRange = "auto",
     strength: float = 1.0,
     denoise: float = True,
+    noise: Noise = "auto",
     stack_axis: StackAxis = "auto",
     shadows: float = 1.0,
     preserve_range: bool = False,
@@ -90,7 +91,7 @@ def enhance_file(
         and the files at the same paths.
     model, channel_axis, in_range, strength, denoise, stack_axis, shadows, preserve_range, dtype
         As for `enhance`.
-    recipe, tile_size, device
+    noise, recipe, tile_size, device
         As for `enhance`.
 
     Raises
@@ -127,6 +128,7 @@ def analyze_files(
     in_range: InRange = "auto",
     strength: float = 1.0,
     denoise: float = True,
+    noise: Noise = "auto",
     stack_axis: StackAxis = "auto",
     shadows: float = 1.0,
     preserve_range: bool = False,

@@ -10,9 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zarr
-from numpy.typing import NDArray
 
 from lowlight_ext.atomic import replacing
 from lowlight_ext.engine import choose_device
@@ -23,7 +21,7 @@ from lowlight_ext.formats.views import Reordered
 from lowlight_ext.formats.zarr_writer import Pyramid
 from lowlight_ext.image.axes import Index, Sink, pieces, shape_of
 from lowlight_ext.image.storage import chunks_of
-from lowlight_ext.pipeline import loop
+from lowlight_ext.pipeline import loop, tally
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.runs.convert import Conversion, Done
 from lowlight_ext.runs.jobs import Job, Report
@@ -31,6 +29,7 @@ from lowlight_ext.runs.settings import Settings, Settled
 from lowlight_ext.workers import Task, Workers
 
 _PART_VALUES = 2**24  # A few seconds of work on one core.
+_BLOCKS_A_PART = 4  # Of a movie. Each part reads up to two more, for their means.
 _DEEPEST_PART = 8  # Times that, if the source's chunks are so large.
 
 
@@ -129,22 +128,17 @@ class _Filling:
             for number, (plan, output) in enumerate(zip(plans, outputs, strict=True))
             for region in _regions(plan, chunks_of(output.series.pixels))
         ]
-        beyond = np.zeros((len(plans), 2))
+        tallies = [tally.empty() for _ in plans]
         tasks = (
             partial(_enhance, self.source, n, plans[n], self.device, sinks[n], region)
             for n, region in parts
         )
         for (number, _), counts in zip(parts, self.workers.run(tasks), strict=True):
-            beyond[number] += counts()
+            tallies[number] += counts()
             self.report(1 / len(parts))
-        shares = [
-            own / plan.samples(plan.layout.whole) for plan, own in zip(plans, beyond, strict=True)
-        ]
         return [
-            self.conversion.applied(
-                replace(plan.recipe, clipped=float(clipped), compressed=float(compressed))
-            )
-            for plan, (clipped, compressed) in zip(plans, shares, strict=True)
+            self.conversion.applied(tally.applied(plan, own, plan.layout.whole))
+            for plan, own in zip(plans, tallies, strict=True)
         ]
 
     def _do(self, tasks: Iterable[Task[None]]) -> None:
@@ -156,9 +150,14 @@ def _regions(plan: Plan, chunks: tuple[int, ...] | None) -> Iterator[Index]:
     """Cut an image into blocks of whole tiles, which follow its chunks if they can."""
     layout = plan.layout
     sides = list(shape_of(tuple(spans[0] for spans in plan.grid)))
-    # Along a stack first, as neighbouring planes are read again for each block.
-    axes = [*([] if layout.stack is None else [layout.stack]), layout.x, layout.y]
+    # Along a movie or a stack first, as the planes round a block are read again for each.
+    axes = [axis for axis in (layout.movie, layout.stack, layout.x, layout.y) if axis is not None]
     axes += [axis for axis in reversed(range(len(sides))) if axis not in axes]
+    if plan.blocks:
+        axis = axes[0]
+        sides[axis] *= -(
+            -min(_BLOCKS_A_PART * plan.blocks[0].stop, layout.shape[axis]) // sides[axis]
+        )
     rounds = [(chunks or sides, _DEEPEST_PART * _PART_VALUES), (layout.shape, _PART_VALUES)]
     for (wanted, most), axis in itertools.product(rounds, axes):
         room = max(most // math.prod(sides), 1)
@@ -168,12 +167,10 @@ def _regions(plan: Plan, chunks: tuple[int, ...] | None) -> Iterator[Index]:
 
 def _enhance(
     source: _SharedInput, number: int, plan: Plan, device: str, sink: Sink, region: Index
-) -> NDArray[Any]:
-    """Return how many values were clipped, and how many compressed."""
+) -> tally.Tally:
     _file, images = _opened(source)  # It closes when nothing refers to it.
     plan = replace(plan, device=choose_device(device))
-    applied = loop.run(plan, images[number].series.pixels, sink, region)
-    return np.rint(np.array([applied.clipped, applied.compressed]) * plan.samples(region))
+    return loop.fill(plan, images[number].series.pixels, sink, region)
 
 
 def _shrink(fine: Any, coarse: Any, place: Index) -> None:

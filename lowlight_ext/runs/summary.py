@@ -2,8 +2,10 @@
 
 from collections import Counter
 from dataclasses import replace
+from statistics import fmean
 
 from lowlight_ext.formats.text import printable
+from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs.failures import some_of
 from lowlight_ext.runs.groups import in_words
 from lowlight_ext.runs.plan import RunPlan, Status
@@ -35,6 +37,7 @@ def of_outcomes(plan: RunPlan) -> list[str]:
     elif written:
         counts = ", ".join(f"{count} with the {model} model" for model, count in models.items())
         lines.append(f"Wrote {len(written)} files: {counts}.")
+    lines += _removal([recipe for item in written for recipe in item.applied])
     if kept := plan.having(Status.KEPT):
         lines.append(f"Kept {len(kept)} that had been finished.")
     unchanged = [
@@ -47,3 +50,14 @@ def of_outcomes(plan: RunPlan) -> list[str]:
     if plan.having(Status.PENDING):
         lines.append("Stopped before all files were done: pass --resume to go on.")
     return lines
+
+
+def _removal(applied: list[Recipe]) -> list[str]:
+    """Word the mean over the images. Each record has its own."""
+    measured = [each for each in applied if each.removal()]
+    if not measured:
+        return []
+    removed, put_back = (
+        fmean(getattr(x, name) for x in measured) for name in ("removed", "put_back")
+    )
+    return [str(replace(measured[0], removed=removed, put_back=put_back).removal())]

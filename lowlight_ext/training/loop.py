@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lowlight_ext.engine import exclusive
+from lowlight_ext.networks.base import grown
 from lowlight_ext.training.checkpoint import Progress, State, snapshot
 from lowlight_ext.training.optimiser import Optimiser
 from lowlight_ext.training.stage import Stage
@@ -70,6 +71,9 @@ class Loop:
         self, stage: Stage, held_out: Stage | None, budget: Budget, state: State
     ) -> Iterator[float]:
         parameters = list(stage.module.parameters())
+        for index, moments in state.optimiser.items():
+            # An earlier release's filters may have had fewer inputs.
+            moments |= {k: grown(x, parameters[index].shape) for k, x in moments.items() if x.ndim}
         optimiser = Optimiser(parameters, state.optimiser, orthogonal=stage.orthogonal)
         recent: dict[str, list[float]] = defaultdict(list)
         done = budget.done(state)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.image.ranges import fill_gaps
-from lowlight_ext.methods.fluorescence.defects import Noise
+from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.pipeline.api import analyze
 
 
@@ -17,7 +17,7 @@ class Measured(NamedTuple):
 
     values: Tensor
     valid: Tensor
-    noise: Noise
+    noise: NoiseModel
 
     @property
     def typical_noise(self) -> float:
@@ -29,11 +29,11 @@ def measured(pixels: NDArray[Any]) -> Measured | None:
     recipe = analyze(pixels, model="fluorescence", channel_axis=None, device="cpu")
     channel: Any = recipe.curves[0]
     valid = np.isfinite(pixels) & (pixels != channel.no_data)
-    if channel.constant or valid.mean() < 0.5 or not valid.any(axis=(1, 2)).all():
+    if not channel.denoises() or valid.mean() < 0.5 or not valid.any(axis=(1, 2)).all():
         return None
     values = np.where(
         valid, (pixels.astype(np.float64) - channel.background) / channel.span, np.nan
     )
     values = fill_gaps(values.astype(np.float32)[:, None], mirrored=True)[:, 0]
-    noise = Noise(*(x / channel.span for x in (recipe.noise[0], channel.gain, channel.quantum)))
+    noise = channel.noise_model(recipe.noise[0])
     return Measured(torch.from_numpy(values), torch.from_numpy(valid), noise)

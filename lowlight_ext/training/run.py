@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from lowlight_ext import catalogue
 from lowlight_ext.atomic import write_bytes
 from lowlight_ext.engine import choose_device, exclusive, learning
 from lowlight_ext.formats.comparison import save_comparison
@@ -23,6 +24,7 @@ from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
 from lowlight_ext.training.adapting import Adaptation
 from lowlight_ext.training.checkpoint import Progress, State
+from lowlight_ext.training.fluorescence import estimator
 from lowlight_ext.training.loop import Budget, Loop, share_budget
 from lowlight_ext.training.sources import Images, describe, files_in, fingerprint, first_picture
 from lowlight_ext.training.stage import Setting, Stage
@@ -32,9 +34,15 @@ Watch = Callable[[float, list[Progress]], bool | None]
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _FINE_TUNING_RATE = 0.3
 _NEWEST = {"fluorescence": {"neighbours": 3}, "photo": {"cells": CELLS, "informed": 1}}
+_ROLES = {
+    "photo": ("lit", "brackets", "noisy", "clean"),
+    "fluorescence": ("lit",),
+    "noise": ("lit",),
+}
 _STAGES: dict[str, Callable[[Any, Setting], list[Stage]]] = {
     "photo": photo.stages,
     "fluorescence": fluorescence.stages,
+    "noise": estimator.stages,
     "selfennet": selfennet.stages,
     "polynet": polynet.stages,
 }
@@ -113,8 +121,8 @@ def train(
     resume_from = checkpoint.checkpoint_path(target)
     roles = {"lit": lit, "brackets": brackets, "noisy": noisy, "clean": clean}
     extra = {role: images for role, images in roles.items() if images is not None}
-    if extra and model != "photo":
-        raise TypeError(f"{model} takes no {' or '.join(extra)} images")
+    if foreign := [role for role in extra if role not in _ROLES.get(model, ())]:
+        raise TypeError(f"{model} takes no {' or '.join(foreign)} images")
     _refuse_inputs(target, [low, high, val_low, val_high, *extra.values()])
     if target.is_dir() or (target.exists() and not overwrite and not resume_from.exists()):
         raise FileExistsError(f"{target} exists; choose another output, or overwrite it")
@@ -126,7 +134,7 @@ def train(
     adapting = model == "fluorescence" and low is not None
     init = model if adapting and init is None else init
     network = _initial_model(model, init, architecture, setting)
-    fine_tuning = init is not None and load_network(init).config == network.config
+    fine_tuning = init is not None and not _grows(load_network(init), network)
     resumed = resume_from.exists() and not overwrite
     if resumed and (saved_network := load_network(resume_from)).architecture == model:
         # An earlier release may have built another network for the same command.
@@ -182,7 +190,7 @@ def train(
     report.save_losses(target.with_name(f"{target.stem}-loss.png"), state.history)
     if adaptation:
         save_comparison(_preview_path(target), *adaptation.before_and_after(target))
-    else:
+    elif model in catalogue.MODELS:
         _save_preview(target, val_low if val_low is not None else low, setting.device)
     return target
 
@@ -265,6 +273,11 @@ def _initial_model(
                 model.load_state_dict(start.state_dict(), strict=False)
                 return model
     raise ValueError(f"init: {init} holds {start.architecture} {start.config}, not this model")
+
+
+def _grows(start: Network, network: Network) -> bool:
+    """Return whether it has parts that the starting weights have not learnt to use."""
+    return start.config != network.config or (isinstance(start, Fluorescence) and start.is_blind)
 
 
 def _command(name: str, paths: dict[str, Any], options: dict[str, Any], mixed: bool) -> str:

@@ -9,6 +9,7 @@ from lowlight_ext.engine import choose_device
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import channels
 from lowlight_ext.pipeline.analysis import make_recipe
+from lowlight_ext.pipeline.layouts import Help
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs.groups import ImageGroup, in_words, make_groups
 from lowlight_ext.viewer.constants import CONTRAST_LIMITS
@@ -72,7 +73,9 @@ def describe_groups(layers: Sequence[Layer], assigned: Sequence[Assigned]) -> st
 def one_recipe(assigned: Sequence[Assigned], recipes: Sequence[Recipe]) -> Recipe | None:
     """Return a recipe that does for each layer what its own does, if there can be one."""
     bare = [
-        replace(each, clipped=0, compressed=0, neighbours=0, neighbours_along="")
+        replace(
+            each, clipped=0, compressed=0, removed=None, put_back=None, axes="", **Help()._asdict()
+        )
         for each in recipes
     ]
     if bare.count(bare[0]) == len(bare):

@@ -54,9 +54,9 @@ class Previewer:
             [preview.pixels(covered, options)],
             covered,
             dtype_white(plan.dtype),
-            replace(plan.recipe, options=options),
+            preview.applied(options),
             preview.tone_curve(layer.channel, options),
-            plan.layout.stack,
+            plan.layout.helping_axis,
             removed=_grey(layer, preview.removed(covered, options)) if removed else None,
         )
 
@@ -90,7 +90,9 @@ def enhance_layer(
     preview = Preview(plan)
     preview.look_at(layer.pixels, layer.plane, 1)
     curve = preview.tone_curve(layer.channel, recipe.options)
-    done = Enhanced(levels, region, dtype_white(plan.dtype), recipe, curve, plan.layout.stack)
+    done = Enhanced(
+        levels, region, dtype_white(plan.dtype), recipe, curve, plan.layout.helping_axis
+    )
     if store or not (exponents or removed):
         return done
     measures = [preview.exponents] * exponents + [preview.removed] * removed

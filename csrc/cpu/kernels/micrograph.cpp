@@ -92,9 +92,30 @@ Between<float> among_cells(int64_t pixel, int64_t cells) {
   return {(float(pixel) + 0.5f) / kLightCell - 0.5f, int(cells)};
 }
 
+// From the mean of its four neighbours, for any pixel within the planes.
+float step_at(const Images& planes, int64_t n, int64_t y, int64_t x) {
+  const auto at = [&](int64_t row, int64_t column) {
+    return *planes.at(n, mirrored(row, planes.height), mirrored(column, planes.width));
+  };
+  return std::abs((at(y - 1, x) + at(y + 1, x) + at(y, x - 1) + at(y, x + 1)) / 4 - at(y, x));
+}
+
+bool is_isolated(const Images& planes, const Isolation& rule, Position at) {
+  const float alike = rule.alike * step_at(planes, at.n, at.y, at.x);
+  const int64_t bottom = std::min(at.y + rule.reach + 1, planes.height);
+  const int64_t right = std::min(at.x + rule.reach + 1, planes.width);
+  int count = 0;
+  for (int64_t y = std::max<int64_t>(at.y - rule.reach, 0); y < bottom; ++y) {
+    for (int64_t x = std::max<int64_t>(at.x - rule.reach, 0); x < right; ++x) {
+      if (step_at(planes, at.n, y, x) > alike && ++count > rule.most) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
-std::vector<int64_t> standing_out(const Images& planes, float floor, float gain) {
+std::vector<int64_t> standing_out(const Images& planes, float floor, float gain, Isolation rule) {
   std::vector<int64_t> found;
   std::mutex mutex;
   const int64_t width = planes.width;
@@ -109,9 +130,10 @@ std::vector<int64_t> standing_out(const Images& planes, float floor, float gain)
       const V step = beside - load(row + x);
       const auto stands = step * step > S::max(beside, V{}) * gain + floor;
       if (!S::any(stands)) return;
-      const std::lock_guard<std::mutex> lock(mutex);
       for (int lane = 0; lane < lanes; ++lane) {
-        if (stands[lane]) found.push_back((n * planes.height + y) * width + x + lane);
+        if (!stands[lane] || !is_isolated(planes, rule, {n, y, x + lane})) continue;
+        const std::lock_guard<std::mutex> lock(mutex);
+        found.push_back((n * planes.height + y) * width + x + lane);
       }
     };
     look(0, 1, 1, 1);
@@ -257,6 +279,27 @@ void to_blocks(const Images& planes, const Images& blocks) {
     for (int64_t x = 0; x < blocks.width; ++x) {
       const float block[] = {upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]};
       memcpy(blocks.at(n, y, x), block, sizeof block);
+    }
+  });
+}
+
+void hints(const Hints& op) {
+  for_each_row(op.blocks, [&](int64_t n, int64_t y) {
+    const float* told = op.told + n * kTold;
+    const float* left = op.left.data ? op.left.at(n, 2 * y / kCell, 0) : nullptr;
+    const float* share = op.mean.data ? op.share.at(n, 2 * y / kMeanCell, 0) : nullptr;
+    for (int64_t x = 0; x < op.blocks.width; ++x) {
+      float out[kHinted] = {};
+      memcpy(out, op.blocks.at(n, y, x), 4 * sizeof(float));
+      const float level = ((out[0] + out[1]) + (out[2] + out[3])) / 4;
+      const float variance = told[0] + told[1] * std::max(level, 0.f);
+      const float own = std::sqrt(left ? variance * left[2 * x / kCell] : variance);
+      for (int k = 0; k < 4; ++k) out[8 + k] = own * told[2 + k];
+      for (int k = 0; k < 4 && share; ++k) {
+        out[4 + k] = *op.mean.at(n, 2 * y + k / 2, 2 * x + k % 2) - out[k];
+      }
+      if (share) out[12] = std::sqrt(variance) * (1 - std::sqrt(share[2 * x / kMeanCell]));
+      memcpy(op.out.at(n, y, x), out, sizeof out);
     }
   });
 }

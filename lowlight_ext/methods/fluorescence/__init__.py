@@ -1,5 +1,6 @@
-"""A denoiser for one channel that draws on neighbouring planes, then one monotone curve."""
+"""A denoiser for one channel that draws on other planes, then one monotone curve."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,21 +8,34 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext import engine
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
 from lowlight_ext.methods import transfer
 from lowlight_ext.methods.base import Method, denoised_by
 from lowlight_ext.methods.fluorescence import padding, passes
 from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
-from lowlight_ext.methods.fluorescence.defects import Noise
-from lowlight_ext.methods.fluorescence.denoiser import denoise
+from lowlight_ext.methods.fluorescence.denoiser import Denoiser
 from lowlight_ext.methods.fluorescence.dither import dither
+from lowlight_ext.methods.fluorescence.frames import Sums, mean_of, summed
 from lowlight_ext.methods.fluorescence.parameters import Channel
-from lowlight_ext.methods.messages import Analyser, Experiment, Group, Needs, Restored, Window
+from lowlight_ext.methods.messages import (
+    Analyser,
+    BlockMean,
+    Experiment,
+    Group,
+    Needs,
+    Removal,
+    Restored,
+    Window,
+)
 from lowlight_ext.networks import Fluorescence
+from lowlight_ext.noise.bound import Bound
 
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
+_BLOCK = 96  # Frames. A longer mean has less noise, and less in common with a scene that changes.
+_HOST = torch.device("cpu")
 
 
 class Layers(NamedTuple):
@@ -29,6 +43,7 @@ class Layers(NamedTuple):
     denoised: Tensor
     corner: tuple[int, int] = (0, 0)
     plane_numbers: NDArray[np.intp] = np.zeros(1, np.intp)
+    removal: Removal = Removal()
 
 
 class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
@@ -36,29 +51,30 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
     parameters = Channel
     most_cells = 4096
 
+    def __init__(self, network: Fluorescence, device: torch.device) -> None:
+        super().__init__(network, device)
+        self._bound = engine.prepare(Bound(), device)
+
     def needs(self, *, stacked: bool) -> Needs:
         network = self.network
+        alone = Needs(network.halo, network.alignment, block_frames=_BLOCK * (not network.is_blind))
         if stacked and network.neighbours:
-            return Needs(network.halo_in_stacks, network.alignment, network.neighbours)
-        return Needs(network.halo, network.alignment)
+            return replace(alone, halo=network.halo_in_stacks, stack_halo=network.neighbours)
+        return alone
 
     def analyser(self, experiment: Experiment) -> Analyser:
         return FluorescenceAnalyser(experiment)
 
     def restore(self, window: Window, group: Group[Channel]) -> Restored[Layers]:
-        original, pixels, channel = window.tile(window.pixels), window.pixels, group.parameters
+        original, channel = window.tile(window.pixels), group.parameters
         missing, rim = ranges.gaps(original), None
-        if channel.no_data is not None and (empty := pixels == channel.no_data).any():
-            floor = (channel.background or 0) - 5 * group.noise
-            pixels = ranges.unmasked(
-                np.ma.array(pixels, mask=padding.with_rim(empty, pixels < floor))
-            )
-            if channel.no_data == 0:
-                empty &= padding.beside(empty)  # A lone zero is a dead pixel.
-            rim = np.isnan(window.tile(pixels)) & (original != channel.no_data) & (original < floor)
+        pixels, empty = _without_padding(window.pixels, group)
+        if empty is not None:
+            below = original < _padding_floor(group)
+            rim = np.isnan(window.tile(pixels)) & (original != channel.no_data) & below
             missing = window.tile(empty) if missing is None else missing | window.tile(empty)
-        filled = ranges.fill_gaps(pixels, mirrored=channel.span is not None)
-        layers = self.infer(self.load(filled, group), window, group)
+        values = self.load(_filled(pixels, channel), group)
+        layers = self.infer(values, replace(window, pixels=pixels), group)
         clipped = self.count_clipped(layers.denoised, missing, group)
         compressed = 0
         if channel.shoulder and group.options.strength:
@@ -68,25 +84,41 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
             layers = layers._replace(noisy=as_read, denoised=as_read.where(kept, layers.denoised))
-        return Restored(original, layers, clipped - compressed, missing, compressed)
+        return Restored(original, layers, clipped - compressed, missing, compressed, layers.removal)
 
     def infer(self, values: Tensor, window: Window, group: Group[Channel]) -> Layers:
         channel, noisy = group.parameters, window.tile(values)
-        if not group.options.denoise or channel.constant:
-            denoised = noisy
+        if not group.options.denoise or not channel.denoises():
+            denoised, removal = noisy, Removal()
         elif channel.background is None or channel.span is None:
-            denoised = denoise(self.network, values, window, None)
+            denoised, removal = Denoiser(self.network, None, None)(values, window)
         else:
             # The network sees the channel's own scale, whatever range was asked for.
             (black, white), span = group.ranges[0], channel.span
             scale, shift = span / (white - black), (channel.background - black) / (white - black)
-            noise = Noise(group.noise / span, channel.gain / span, channel.quantum / span)
-            own_scale = (values - shift).div_(scale)
-            denoised = denoise(self.network, own_scale, window, noise, (scale, shift))
+            bound = self._bound if channel.is_bounded() else None
+            gaps = ranges.gaps(window.pixels) if bound else None
+            denoised, removal = Denoiser(self.network, channel.noise_model(group.noise), bound)(
+                (values - shift).div_(scale),
+                window,
+                (scale, shift),
+                None if gaps is None else torch.from_numpy(gaps).to(self.device),
+            )
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )
-        return Layers(noisy, denoised, (rows, columns), window.plane_numbers)
+        return Layers(noisy, denoised, (rows, columns), window.plane_numbers, removal)
+
+    def averaged(self, frames: NDArray[Any], group: Group[Channel], before: Sums | None) -> Sums:
+        channel, pixels = group.parameters, _without_padding(frames[:, :, 0], group)[0]
+        black, gaps = channel.background or 0, ranges.gaps(pixels)
+        planes = _filled(pixels, channel).reshape(-1, 1, *pixels.shape[2:])
+        values = transfer.normalised(planes, [(black, black + (channel.span or 1))], _HOST)
+        missing = None if gaps is None else torch.from_numpy(gaps)
+        return summed(values.view(pixels.shape), missing, channel.noise_model(group.noise), before)
+
+    def mean_of(self, sums: Sums) -> BlockMean:
+        return mean_of(sums)
 
     def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
         if group.options.strength == 0:
@@ -114,6 +146,28 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             offsets = dither(values, restored.layers.plane_numbers, restored.layers.corner)
             values += offsets * (values < (background or 0) + _FEW_COUNTS)
         return values
+
+
+def _padding_floor(group: Group[Channel]) -> float:
+    return (group.parameters.background or 0) - 5 * group.noise
+
+
+def _without_padding(
+    pixels: NDArray[Any], group: Group[Channel]
+) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+    """Return pixels that have NaN for any padding and its rim, and where that padding is."""
+    no_data = group.parameters.no_data
+    if no_data is None or not (empty := pixels == no_data).any():
+        return pixels, None
+    mask = padding.with_rim(empty, pixels < _padding_floor(group))
+    if no_data == 0:
+        empty &= padding.beside(empty)  # A lone zero is a dead pixel.
+    return ranges.unmasked(np.ma.array(pixels, mask=mask)), empty
+
+
+def _filled(pixels: NDArray[Any], channel: Channel) -> NDArray[Any]:
+    far = channel.background if channel.is_bounded() else None
+    return ranges.fill_gaps(pixels, mirrored=channel.span is not None, far=far)
 
 
 def _curve(group: Group[Channel]) -> passes.Curve:

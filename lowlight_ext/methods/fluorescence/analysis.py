@@ -20,24 +20,25 @@ _FULL_SCALES = {1.0, *(2.0**bits - 1 for bits in (8, 10, 12, 14, 15, 16, 32))}
 class FluorescenceAnalyser:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment = experiment
-        self._samplers = [Sampler(thinning=experiment.count // 16 | 1) for _ in experiment.groups]
+        self._samplers = [Sampler(experiment.count) for _ in experiment.groups]
 
     def add(self, cell: Cell) -> None:
         with np.errstate(all="ignore"):
-            for sampler, pixels in zip(self._samplers, cell.pixels, strict=True):
-                sampler.add(pixels)
+            for channel, sampler in enumerate(self._samplers):
+                sampler.add(cell, channel)
 
     def findings(self, asked: Sequence[Range] | None) -> list[Finding]:
         with np.errstate(all="ignore"):
             return [
-                self._finding(s, asked[c] if asked else None) for c, s in enumerate(self._samplers)
+                self._finding(c, asked[c] if asked else None) for c in range(len(self._samplers))
             ]
 
-    def _finding(self, sampler: Sampler, asked: Range | None) -> Finding:
-        sample = sampler.sample()
+    def _finding(self, number: int, asked: Range | None) -> Finding:
+        sample, given = self._samplers[number].sample(), self._experiment.options.noise_of(number)
         if sample is None or min(sample.pixels.min(), sample.blocks.means.min()) == sample.largest:
             return self._of_constant(sample.largest if sample else 0.0, asked)
-        levels = measure(sample)
+        levels = measure(sample, given)
+        model = levels.model
         own = curves.choose_range(levels)
         black, white = limits = asked or own
         curve = curves.choose_curve(levels, limits)
@@ -46,21 +47,24 @@ class FluorescenceAnalyser:
         channel = Channel(
             *curve,
             shoulder=shoulder,
-            background=min(levels.background, own[1]),
+            background=min(levels.darkest, own[1]),
             span=own[1] - own[0],
-            gain=levels.gain,
-            quantum=levels.quantum,
+            gain=model.gain,
+            quantum=model.quantum,
             no_data=sample.no_data,
             no_data_share=sample.no_data_share,
+            spectrum=model.spectrum,
+            constant=given == (0, 0),
+            unmeasured=not (given or model.deviation),
         )
         means, (lowest, highest) = (
             (levels.means - black) / (white - black),
-            unclipped_limits(limits, levels.noise),
+            unclipped_limits(limits, model.deviation),
         )
         below, above = float(np.mean(means < lowest)), float(np.mean(means > highest))
         if shoulder and self._experiment.options.strength:
-            return Finding([limits], levels.noise, channel, below, compressed=above)
-        return Finding([limits], levels.noise, channel, below + above)
+            return Finding([limits], model.deviation, channel, below, compressed=above)
+        return Finding([limits], model.deviation, channel, below + above)
 
     def _of_constant(self, value: float, asked: Range | None) -> Finding:
         """It is black, unless it is what a saturated detector gives."""

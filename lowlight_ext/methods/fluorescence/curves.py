@@ -28,7 +28,9 @@ def choose_range(levels: Levels) -> Range:
     # The darkest means are the background less the noise that they still hold, a quarter of it.
     background = darkest + 2.5 * levels.noise / 4
     black = min(background, quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
-    white = max(levels.brightest, black + _LEAST_SPAN * levels.noise, black + levels.quantum / 2)
+    white = max(
+        levels.brightest, black + _LEAST_SPAN * levels.noise, black + levels.model.quantum / 2
+    )
     if not _has_dark_background(levels, (darkest, white)):
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.

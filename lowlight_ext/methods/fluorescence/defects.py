@@ -1,13 +1,12 @@
 """Finds hot and dead pixels: single ones and pairs, sharper than any optics could draw them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext.engine import kernels
+from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.ops.native import core, to_dlpack
 
 # In deviations of the noise. The network deals with weaker ones, and knows them better from spots.
@@ -15,29 +14,11 @@ _SIGNIFICANT = 12
 _LEAST_QUANTA = 8
 # A point's nearest pixels get 14% of its height even if its σ is only half a pixel.
 _SPILL = 0.06
-_DIM = 5  # White, in deviations of its own noise.
+# Sharp structure comes in crowds, as the dots of print do. A fault has within this reach at most so
+# many pixels, itself included, whose step from their neighbours is over this share of its own.
+REACH, _MOST_ALIKE, _ALIKE = 6, 4, 0.4
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
-
-
-@dataclass(frozen=True)
-class Noise:
-    """A detector's noise, for values that are counted from the background."""
-
-    deviation: float
-    gain: float
-    """By how much the variance grows with the value."""
-    quantum: float
-    """The height of a lone photon, if most pixels have none."""
-
-    def variance(self, values: Tensor) -> Tensor:
-        return values.relu().mul_(self.gain).add_(self.deviation**2)
-
-    def in_stacks(self) -> tuple[float, float]:
-        """Return `Stack.noise`, for values whose white is near 1."""
-        # With plenty of light a neighbour has little to give, and a slight shift is an error.
-        caution = min(max(_DIM * (self.deviation**2 + self.gain) ** 0.5, 0.15), 1)
-        return self.deviation**2 + self.quantum**2 / 4, caution * self.gain
 
 
 def squares_around(planes: Tensor, places: tuple[Tensor, ...]) -> Tensor:
@@ -67,11 +48,11 @@ def _is_hot(squares: Tensor, deviation: Tensor, quantum: float) -> Tensor:
     return clear & (spill < _SPILL * (squares[:, 12] - ring) + deviation)
 
 
-def without_defects(planes: Tensor, noise: Noise) -> Tensor:
+def without_defects(planes: Tensor, noise: NoiseModel, reach: int = REACH) -> Tensor:
     """Return N×H×W planes in which hot and dead pixels have the median of their neighbours."""
     if not noise.deviation or min(planes.shape[1:]) < 3:
         return planes
-    places = _standing_out(planes, noise)
+    places = _standing_out(planes, noise, reach)
     if not len(places[0]):
         return planes
     squares = squares_around(planes, places)
@@ -81,15 +62,20 @@ def without_defects(planes: Tensor, noise: Noise) -> Tensor:
     return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
 
 
-def _standing_out(planes: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+def _standing_out(planes: Tensor, noise: NoiseModel, reach: int) -> tuple[Tensor, ...]:
     """Return the places of the few pixels that are worth a closer look."""
     times = (0.7 * _SIGNIFICANT) ** 2
     if kernels.are_faster_on(planes.device):
         limit = times * noise.deviation**2, times * noise.gain
-        found = core.standing_out(to_dlpack(planes[:, None]), *limit)
+        found = core.standing_out(to_dlpack(planes[:, None]), *limit, reach, _MOST_ALIKE, _ALIKE)
         return tuple(map(torch.from_numpy, np.stack(np.unravel_index(found, planes.shape))))
     padded = F.pad(planes, (1, 1, 1, 1), mode="reflect")
     beside = (padded[:, :-2, 1:-1] + padded[:, 2:, 1:-1]).add_(padded[:, 1:-1, :-2])
     beside = beside.add_(padded[:, 1:-1, 2:]).mul_(0.25)
     most = noise.variance(beside).mul_(times)
-    return torch.nonzero(beside.sub_(planes).square_() > most, as_tuple=True)
+    steps = beside.sub_(planes).abs_()
+    places = torch.nonzero(steps.square() > most, as_tuple=True)
+    side = 2 * reach + 1
+    around = F.pad(steps, [reach] * 4).unfold(1, side, 1).unfold(2, side, 1)[places]
+    isolated = (around > _ALIKE * steps[places][:, None, None]).sum((1, 2)) <= _MOST_ALIKE
+    return tuple(each[isolated] for each in places)

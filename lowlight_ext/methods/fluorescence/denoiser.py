@@ -1,67 +1,117 @@
-"""Runs the network on a window, and keeps from it what it would smear."""
+"""Runs the network on a window, keeps from it what it would smear, and bounds what it removes."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lowlight_ext.methods.fluorescence import passes
-from lowlight_ext.methods.fluorescence.defects import Noise, without_defects
+from lowlight_ext.methods.fluorescence import frames, passes
+from lowlight_ext.methods.fluorescence.defects import REACH, without_defects
 from lowlight_ext.methods.fluorescence.passes import Units
-from lowlight_ext.methods.messages import Window
+from lowlight_ext.methods.messages import Removal, Window
 from lowlight_ext.networks.base import Region, crop, widen
-from lowlight_ext.networks.fluorescence import Fluorescence, Stack
-from lowlight_ext.networks.layers import pad_to_multiple
+from lowlight_ext.networks.fluorescence import MEAN_CELL, Fluorescence, Mean, Stack
+from lowlight_ext.networks.layers import pad_to_multiple, shrink
+from lowlight_ext.networks.merge import CELL
+from lowlight_ext.noise.bound import Bound, Limits
+from lowlight_ext.noise.model import NoiseModel, between_planes
+from lowlight_ext.noise.spectrum import STEP
 
 KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
+_DIM = 5  # White, in deviations of its own noise.
 
 
-def denoise(
-    network: Fluorescence,
-    values: Tensor,
-    window: Window,
-    noise: Noise | None,
-    units: Units = (1, 0),
-) -> Tensor:
-    """Return the window's tile, for values whose background is near 0 and whose white is near 1.
+@dataclass(frozen=True)
+class Denoiser:
+    """For values whose background is near 0 and whose white is near 1.
 
-    Without a measured `noise`, hot pixels stay, and nothing is compressed. With it, the result is
-    scaled and shifted by `units`.
+    Recipes of format 1 have no `noise`: hot pixels stay, and nothing is compressed. Those of format
+    2 have no `bound`, and replace hot pixels even in a crowd.
     """
-    if noise:
-        values = without_defects(values[:, 0], noise)[:, None]
-    # The network runs on no more than it reaches, and in a stack its weights look further.
-    near, core = widen(window.core, network.halo, values.shape, network.alignment)
-    own = replace(window, core=near).tile(values)
-    lowest, highest = values.aminmax()
-    knee = KNEE if noise else _NO_KNEE
-    if max(-float(lowest), float(highest)) > min(knee, passes.OUTLIER):
-        denoised = _in_batches(network, passes.tamed(values, knee), window, near, noise)
-        denoised = passes.untamed(own, denoised, knee)
-    else:
-        denoised = _in_batches(network, values, window, near, noise)
-    if not noise:
-        return crop(denoised, core)
-    # Unlimited, a slight error on something bright would spill into the dark round it.
-    most = max(noise.deviation / 2, noise.quantum)
-    return passes.with_light_of(own, denoised, core, most, units)
+
+    network: Fluorescence
+    noise: NoiseModel | None
+    bound: Bound | None
+
+    def __call__(
+        self, values: Tensor, window: Window, units: Units = (1, 0), gaps: Tensor | None = None
+    ) -> tuple[Tensor, Removal]:
+        """Return the window's tile, scaled and shifted by `units`. `gaps` were filled in."""
+        network, noise = self.network, self.noise
+        values = self._cleaned(values)
+        # The network runs on no more than it reaches, and in a stack its weights look further.
+        near, core = widen(window.core, network.halo, values.shape, network.alignment)
+        own, mean = replace(window, core=near).tile(values), None
+        if window.means is not None:
+            mean = frames.for_frames(window.means.within(near, MEAN_CELL), own)
+            mean = mean._replace(values=self._tamed(self._cleaned(mean.values)))
+        tamed = self._tamed(values)
+        denoised = self._in_batches(tamed, window, near, mean, gaps)
+        if tamed is not values:
+            denoised = passes.untamed(own, denoised, KNEE if noise else _NO_KNEE)
+        if not noise:
+            return crop(denoised, core), Removal()
+        removal = Removal()
+        if self.bound is not None:
+            denoised, report = self.bound(own, denoised, Limits.of(noise))
+            removal = _removal(report, core, None if gaps is None else window.tile(gaps))
+        # Unlimited, a slight error on something bright would spill into the dark round it.
+        most = max(noise.deviation / 2, noise.quantum)
+        return passes.with_light_of(own, denoised, core, most, units), removal
+
+    def _cleaned(self, values: Tensor) -> Tensor:
+        if not self.noise:
+            return values
+        return without_defects(values[:, 0], self.noise, REACH if self.bound else 0)[:, None]
+
+    def _tamed(self, values: Tensor) -> Tensor:
+        (lowest, highest), knee = values.aminmax(), KNEE if self.noise else _NO_KNEE
+        is_wild = max(-float(lowest), float(highest)) > min(knee, passes.OUTLIER)
+        return passes.tamed(values, knee) if is_wild else values
+
+    def _in_batches(
+        self, values: Tensor, window: Window, part: Region, mean: Mean | None, gaps: Tensor | None
+    ) -> Tensor:
+        network, noise = self.network, self.noise
+        told = (noise or NoiseModel(0)).told().to(values.device)
+        if window.around is None or noise is None:
+            planes = replace(window, core=part).tile(values)
+            return network(planes, told.expand(len(planes), -1), None, mean)
+        variance = between_planes(told) if self.bound else told.new_tensor([_of_format_2(noise)])
+        planes = pad_to_multiple(values, network.alignment)
+        present = None
+        if gaps is not None:
+            present = 1 - shrink(pad_to_multiple(gaps.float(), network.alignment), CELL)
+        aligned, inner = widen(part, 0, planes.shape, network.alignment)
+        batch, results = max(_BATCH_PIXELS // math.prod(planes.shape[2:]), 1), []
+        for start in range(0, len(window.around), batch):
+            these = np.s_[start : start + batch]
+            around = torch.from_numpy(window.around[these])
+            used = np.s_[int(around.min()) : int(around.max()) + 1]
+            own_told, own_variance = (each.expand(len(around), -1) for each in (told, variance))
+            stack = Stack(
+                around - used.start, own_variance, None if present is None else present[used]
+            )
+            own_mean = mean and Mean(mean.values[these], mean.share[these])
+            results.append(crop(network(planes[used], own_told, stack, own_mean, aligned), inner))
+        return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _in_batches(
-    network: Fluorescence, values: Tensor, window: Window, part: Region, noise: Noise | None
-) -> Tensor:
-    if window.around is None or noise is None:
-        return crop(network(replace(window, core=np.s_[:, :]).tile(values)), part)
-    variance = values.new_tensor(noise.in_stacks())
-    planes = pad_to_multiple(values, network.alignment)
-    aligned, inner = widen(part, 0, planes.shape, network.alignment)
-    batch, results = max(_BATCH_PIXELS // math.prod(planes.shape[2:]), 1), []
-    for around in torch.from_numpy(window.around).split(batch):
-        first, last = int(around.min()), int(around.max())
-        stack = Stack(around - first, variance.expand(len(around), -1))
-        results.append(crop(network(planes[first : last + 1], stack, aligned), inner))
-    return results[0] if len(results) == 1 else torch.cat(results)
+def _of_format_2(noise: NoiseModel) -> tuple[float, float]:
+    """Return `Stack.noise` as those recipes have it, whose gains are too high in good light."""
+    caution = min(max(_DIM * (noise.deviation**2 + noise.gain) ** 0.5, 0.15), 1)
+    return noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain
+
+
+def _removal(report: Tensor, core: Region, gaps: Tensor | None) -> Removal:
+    """Sum the bound's report over the tile, but for its gaps."""
+    rows, columns = (slice(span.start // STEP, -(-span.stop // STEP)) for span in core)
+    own = report[..., rows, columns]
+    if gaps is None:
+        return Removal._make([*own.sum((0, 2, 3)).tolist(), own[:, 0].numel()])
+    present = 1 - shrink(gaps.float(), STEP)
+    return Removal._make([*(own * present).sum((0, 2, 3)).tolist(), float(present.sum())])

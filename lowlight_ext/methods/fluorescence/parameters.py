@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from lowlight_ext.methods.parameters import Parameters, bounded
+from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.noise.spectrum import BANDS, WHITE
 from lowlight_ext.options import Options
 
 _FLATTEST = 0.002  # From here on a power curve is a logarithm, and only loses precision.
@@ -23,6 +25,8 @@ class Channel(Parameters):
     no_data: float | None = bounded(default=None)
     no_data_share: float = bounded(0, 1, default=0.0)
     constant: float = bounded(0, 1, default=0.0)
+    spectrum: tuple[float, ...] | None = bounded(0, 64, default=None, count=BANDS**2)
+    unmeasured: float = bounded(0, 1, default=0.0)
 
     @classmethod
     def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
@@ -37,7 +41,22 @@ class Channel(Parameters):
         return self.toe * (_NOISY_TOE - (_NOISY_TOE - 1) * denoise)
 
     def denoises(self) -> bool:
-        return not self.constant
+        return not (self.constant or self.unmeasured)
+
+    def is_bounded(self) -> bool:
+        return self.spectrum is not None
+
+    def noise_model(self, deviation: float) -> NoiseModel:
+        """Return it on the network's own scale."""
+        model = NoiseModel(deviation, self.gain, self.quantum, self.spectrum or WHITE)
+        return model.scaled(1 / (self.span or 1))
+
+    @classmethod
+    def undenoised_in_words(cls, groups: Sequence[Self]) -> str | None:
+        numbers = [str(number) for number, each in enumerate(groups) if each.unmeasured]
+        which = f"Channel {' and '.join(numbers)} was" if len(groups) > 1 else "They were"
+        reason = "too small or too even for noise to be measured, and so not denoised"
+        return f"{which} {reason}." if numbers else None
 
     @classmethod
     def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:

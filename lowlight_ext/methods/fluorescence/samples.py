@@ -6,14 +6,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import fill_gaps, gaps
 from lowlight_ext.methods.fluorescence import padding
+from lowlight_ext.noise import estimator
 from lowlight_ext.ops.native import core
 
 BLOCK = 4  # Means over this side stand in for the denoised image.
 _AREA = 16  # Each area of this side reports its brightest place.
 _BATCH_PIXELS = 2**18  # Small cells are measured together.
 _PIXEL_STEP = 31
+_IMAGES_IN_FULL = 16  # Of more, only some blocks and pixels are kept.
 _LARGEST = 1e305  # Sums over an area would overflow.
 _FEWEST_PIXELS = 8192  # A 99.9th percentile of fewer would be left to chance.
 
@@ -22,10 +25,6 @@ Values = NDArray[np.float64]
 
 class Blocks(NamedTuple):
     means: Values
-    fine: Values
-    """The size of the finest diagonal detail, scaled so that white noise gives its deviation."""
-    coarse: Values
-    """That between the 2×2 quarters, where correlated noise shows."""
     area_means: Values
 
 
@@ -48,16 +47,20 @@ class Sample(NamedTuple):
     blocks: Blocks
     areas: Areas
     pixels: Values
+    patches: estimator.Patches
     largest: float
     no_data: float | None
     no_data_share: float
 
 
 class Sampler:
-    """Takes H×W cells, and keeps one of every `thinning` of their blocks."""
+    """Takes one channel of the cells of so many `images`."""
 
-    def __init__(self, thinning: int) -> None:
-        self._thinning, self._largest, self._seen = thinning, -np.inf, 0
+    def __init__(self, images: int) -> None:
+        self._thinning = (
+            images // _IMAGES_IN_FULL | 1
+        )  # Odd, so that it shares no period with a row.
+        self._largest, self._seen, self._patches = -np.inf, 0, estimator.Gatherer(images)
         self._waiting: list[NDArray[Any]] = []
         self._blocks: list[Values] = []
         self._areas: list[Values] = []
@@ -66,7 +69,8 @@ class Sampler:
         # Cells of one value that could be padding, which only the other cells can tell.
         self._blank: Counter[float] = Counter()
 
-    def add(self, cell: NDArray[Any]) -> None:
+    def add(self, whole: Cell, channel: int) -> None:
+        cell = whole.pixels[channel]
         self._seen += cell.size
         lowest, highest = np.fmin.reduce(cell, axis=None), np.fmax.reduce(cell, axis=None)
         if cell.itemsize > 4 and max(-float(lowest), float(highest)) > _LARGEST:
@@ -79,6 +83,7 @@ class Sampler:
             value, where = found
             self._padding[value] += int(np.count_nonzero(where & padding.beside(where)))
             cell = np.where(where, np.nan, cell.astype(np.float64))
+        self._patches.add(cell, (whole.rows, whole.columns), whole.number, whole.count)
         waiting = self._waiting
         if waiting and (waiting[0].shape, waiting[0].dtype) != (cell.shape, cell.dtype):
             self._measure()
@@ -96,7 +101,7 @@ class Sampler:
         for value, count in self._blank.items():
             if value != no_data:
                 blocks, some = (-(-count // (n * self._thinning)) for n in (BLOCK**2, _PIXEL_STEP))
-                self._blocks.append(np.tile([[value], [0], [0], [value]], blocks))
+                self._blocks.append(np.tile([[value], [value]], blocks))
                 self._areas.append(np.full((len(Areas._fields), 1), value))
                 pixels, self._largest = np.append(pixels, [value] * some), max(self._largest, value)
         if not self._blocks:
@@ -106,6 +111,7 @@ class Sampler:
             Blocks(*np.concatenate(self._blocks, axis=1)),
             Areas(*np.concatenate(self._areas, axis=1)),
             pixels,
+            self._patches.all(),
             self._largest,
             no_data,
             empty / self._seen,

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext.networks import Fluorescence
-from lowlight_ext.training import scenes
 from lowlight_ext.training.adapting.noise_model import NoiseModel
 from lowlight_ext.training.adapting.pieces import Part
+from lowlight_ext.training.fluorescence import scenes
 
 _SIDE = 64
 _WITH_SPOTS = 0.4

@@ -1,0 +1,77 @@
+"""Reads the noise of small patches, and says how sure it is."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lowlight_ext.networks.base import Network
+from lowlight_ext.networks.layers import dct_matrix
+
+SIDE, CONTEXT = 16, 32  # Of a patch, and with its surroundings.
+BANDS = 16
+FAINTEST_BAND = 0.01  # It is added to each band's share, as less cannot be measured.
+_QUANTILES = [0, 2, 8, 24, 64, 127, 191, 231, 247, 253, 255]
+_FILTERS, _WIDTH = 24, 160
+_FAINT = 1e-5  # Of the energy of a patch's detail. Less is rounding.
+
+
+class Estimator(Network):
+    """It sees each patch in units of its own detail, so no gain or offset matters."""
+
+    architecture = "noise"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.config = {}
+        self.register_buffer("cosines", dct_matrix(SIDE), persistent=False)
+        self.filters = nn.Linear(16, _FILTERS, bias=False)
+        self.local = nn.Linear(_FILTERS, _FILTERS)
+        features = 3 * _FILTERS + 2 * (2 * 64 + 16) + 2 * len(_QUANTILES) + 1
+        self.first, self.last = nn.Linear(features, _WIDTH), nn.Linear(_WIDTH, 2 * (BANDS + 1))
+        self.middle = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(3))
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Take N×32×32 patches whose middles vary, and return two N×17 results for those.
+
+        The first has the log variance of a pixel, and then of each band against that. The second
+        has the logarithms of how far these may be off.
+        """
+        margin = (CONTEXT - SIDE) // 2
+        middle = patches[:, margin:-margin, margin:-margin]
+        level = middle.mean((1, 2), keepdim=True)
+        steps = torch.cat([middle.diff(dim=1).flatten(1), middle.diff(dim=2).flatten(1)], dim=1)
+        unit = steps.abs().mean(1).view(-1, 1, 1)
+        middle, steps = (middle - level) / unit, steps / unit[:, 0]
+        binned = (F.avg_pool2d(patches, 2) - level) * (2 / unit)
+        features = [
+            *self._textures(middle),
+            *self._spectra(middle),
+            *self._spectra(binned),
+            middle.flatten(1).sort().values[:, _QUANTILES].asinh(),
+            (steps[:, ::2].abs().sort().values[:, [q * 15 // 16 for q in _QUANTILES]] + 0.02).log(),
+            (steps.abs() < 1e-3).float().mean(1, keepdim=True) * 4,
+        ]
+        hidden = self.first(torch.cat(features, dim=1))
+        for layer in self.middle:
+            hidden = hidden + layer(F.silu(hidden))
+        logs, doubts = self.last(F.silu(hidden)).chunk(2, dim=1)
+        return logs + F.pad(2 * unit[:, 0].log(), (0, BANDS)), F.softplus(doubts + 2) - 3
+
+    def _textures(self, patches: Tensor) -> list[Tensor]:
+        """Noise is even and has no shape, where structure comes in edges and spots."""
+        windows = patches.unfold(1, 4, 2).unfold(2, 4, 2).flatten(3).flatten(1, 2)
+        filters = self.filters.weight - self.filters.weight.mean(1, keepdim=True)
+        responses = windows @ (3 * filters.T)
+        sizes = (responses.square() + 0.02).log()
+        local = self.local(sizes + responses.clamp(-2, 2) / 2).relu()
+        return [sizes.mean(1) / 2, local.mean(1), local.amax(1) / 3]
+
+    def _spectra(self, patches: Tensor) -> list[Tensor]:
+        """Return the energy by frequency, how peaked that is, and the fine energy by place."""
+        assert isinstance(self.cosines, Tensor)
+        squares = (self.cosines @ patches @ self.cosines.T).square() + _FAINT
+        energies = F.avg_pool2d(squares, 2).log()
+        peaks = energies - F.avg_pool2d((squares + _FAINT).log(), 2) - 0.9
+        diagonal = F.pad(patches.diff(dim=1).diff(dim=2), (0, 1, 0, 1), mode="replicate")
+        places = (F.avg_pool2d(diagonal.square(), 4) / 4 + _FAINT).log().flatten(1).sort().values
+        return [energies.flatten(1) / 3, peaks.flatten(1) / 3, places / 2]

@@ -1,0 +1,167 @@
+"""Measures a `NoiseModel`: a network reads patches, and a fit that leans low pools what it says."""
+
+import functools
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lowlight_ext import catalogue
+from lowlight_ext.networks.estimator import CONTEXT, FAINTEST_BAND, SIDE, Estimator
+from lowlight_ext.networks.store import load_network
+from lowlight_ext.noise import spectrum
+from lowlight_ext.noise.model import NoiseModel
+
+Values = NDArray[np.float64]
+
+PATCHES = 224  # For one channel of an experiment. More would hardly change the fit.
+_FEWEST = 4  # From each image, however many there are.
+_GOLDEN = (5**0.5 - 1) / 2
+_MARGIN = (CONTEXT - SIDE) // 2
+_MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level would give.
+# The gains that are tried, times the typical deviation, over the variance at the darkest level.
+_SLOPES = np.geomspace(2e-4, 300, 40)
+_LEAST_DOUBT = 0.06  # In log variance, for what the model's straight line cannot follow.
+_BELOW = 0.42  # The weight of patches that lie below the line. Less forgives more above it.
+_WITNESSES = 24  # Patches err alike, so all of them together are worth no more than so many.
+_CAUTION = 0.35  # The chance that the true gain is lower than the one that is taken.
+_ALIKE = (
+    0.5  # In log variance. A patch that lies further from the line says little of the spectrum.
+)
+_SURE, _LEANING = 0.2, 0.5  # Beyond this doubt, the log variance falls by so much of the excess.
+
+
+class Patches(NamedTuple):
+    pixels: Values
+    """N×32×32."""
+    levels: Values
+
+
+def patches_of(
+    plane: NDArray[Any], count: int, phase: float = 0.5, earlier: NDArray[Any] | None = None
+) -> Patches:
+    """Choose up to `count` patches of all levels, the more of the bright ones as those are rare.
+
+    Another `phase`, from 0 to 1, chooses others. With an `earlier` frame, every second patch is the
+    difference from that, which holds nothing but noise wherever the scene stands still.
+    """
+    if min(plane.shape) < SIDE:
+        return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0))
+    step = SIDE if plane.size > 2 * count * SIDE**2 else SIDE // 2
+    windows = _windows(plane, step)
+    sparse = windows[..., _MARGIN + 1 : -_MARGIN : 4, _MARGIN + 2 : -_MARGIN : 4]
+    rough = sparse.mean((2, 3), dtype=np.float64)
+    order = np.argsort(rough, axis=None, kind="stable")[: np.count_nonzero(np.isfinite(rough))]
+    ranks = len(order) * (1 - ((np.arange(count) + phase) / count) ** 1.6)
+    chosen = (
+        order
+        if len(order) <= count
+        else order[np.unique(ranks.astype(int).clip(max=len(order) - 1))]
+    )
+    at = np.unravel_index(chosen, rough.shape)
+    pixels = windows[at].astype(np.float64)
+    middles = _middles(pixels)
+    levels, top = middles.mean((1, 2)), np.fmax.reduce(plane, axis=None)
+    usable = np.mean(middles == top, axis=(1, 2)) <= _MOST_SATURATED
+    if earlier is not None:
+        half = np.s_[int(phase < 0.5) :: 2]
+        own, other = pixels[half], _windows(earlier, step)[at[0][half], at[1][half]]
+        differs = (np.ptp(_middles(own - other), axis=(1, 2)) > 0)[:, None, None]
+        levels[half] = _middles(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
+        pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
+    usable &= np.isfinite(pixels).all((1, 2)) & (np.ptp(_middles(pixels), axis=(1, 2)) > 0)
+    return Patches(pixels[usable], levels[usable])
+
+
+class Gatherer:
+    """Takes patches from the cells of so many `images`, about `PATCHES` in all."""
+
+    def __init__(self, images: int) -> None:
+        self._images, self._parts = images, [patches_of(np.empty((0, 0)), 0)]
+        self._earlier: dict[object, NDArray[Any]] = {}
+
+    def add(self, plane: NDArray[Any], place: object, number: int, count: int) -> None:
+        """Take one of the `count` cells of an image. Those of one `place` are its frames."""
+        if not number:
+            self._earlier = {}
+        wanted = max(PATCHES / self._images, _FEWEST) / count
+        # Where cells outnumber patches, some give none.
+        if share := int(wanted * (number + 1) + 0.5) - int(wanted * number + 0.5):
+            phase = (number * _GOLDEN + 0.5) % 1
+            self._parts.append(patches_of(plane, share, phase, self._earlier.get(place)))
+        self._earlier[place] = plane
+
+    def all(self) -> Patches:
+        return Patches(*map(np.concatenate, zip(*self._parts, strict=True)))
+
+
+def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
+    """Return the noise of values that are counted from `darkest`, or None if no patch shows any."""
+    if not len(patches.levels):
+        return None
+    return fit(*read(_shipped(), patches.pixels), patches.levels - darkest)
+
+
+@functools.cache
+def _shipped() -> Estimator:
+    with torch.inference_mode(False):
+        return cast(Estimator, load_network(catalogue.NOISE_ESTIMATOR))
+
+
+def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
+    """Return what `network` does, for pixels of any size."""
+    centred = pixels - pixels[:, CONTEXT // 2, CONTEXT // 2, None, None]
+    sizes = np.abs(_middles(centred)).max((1, 2))
+    modest = (centred / sizes[:, None, None]).clip(-1e4, 1e4).astype(np.float32)
+    # On the host, as it is little work, and every device is to give the same recipe.
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        results = [network(batch) for batch in torch.from_numpy(modest).split(PATCHES)]
+    logs, doubts = (torch.cat(each).double().numpy() for each in zip(*results, strict=True))
+    logs[:, 0] += 2 * np.log(sizes)
+    return logs, np.hypot(np.exp(doubts), _LEAST_DOUBT)
+
+
+def fit(logs: Values, doubts: Values, levels: Values) -> NoiseModel:
+    """Fit the variance as a straight line over the levels. The patches' order does not matter."""
+    variances, weights = logs[:, 0], doubts[:, 0] ** -2
+    weights /= weights.sum()
+    typical = np.exp(_quantile(variances, weights, 0.5) / 2)
+    heights = (levels / typical).clip(0, 1e12)
+    rests = variances - np.log1p(_SLOPES[:, None] * heights)
+    errors = rests - _quantile(rests, weights, _BELOW)[:, None]
+    errors *= np.where(errors > 0, _BELOW, _BELOW - 1) * 2 / doubts[:, 0]
+    costs = np.log1p(errors) @ weights * min(1 / (weights @ weights), _WITNESSES)
+    chances = np.exp(costs.min() - costs)
+    slope = np.exp(_quantile(np.log(_SLOPES), chances / chances.sum(), _CAUTION))
+
+    rests = variances - np.log1p(slope * heights)
+    floor = _quantile(rests, weights, _BELOW)
+    on_line = 1 / (1 + ((rests - floor) / _ALIKE) ** 4)
+    floor -= _LEANING * max(np.average(doubts[:, 0], weights=weights * on_line) - _SURE, 0)
+    bands = np.average(logs[:, 1:], axis=0, weights=on_line[:, None] / doubts[:, 1:] ** 2)
+    bands = (np.exp(bands) - FAINTEST_BAND).clip(FAINTEST_BAND / 10)
+    bands /= np.average(bands, weights=spectrum.SIZES.flatten().numpy())
+    deviation = float(np.exp(floor / 2))
+    gain = float(slope * deviation * (deviation / typical))
+    return NoiseModel(deviation, gain, spectrum=tuple(bands.round(4).tolist()))
+
+
+def _quantile(values: Values, weights: Values, share: float) -> Any:
+    """Along the last axis. It averages over a tenth of the weight, so that it has no jumps."""
+    order = np.argsort(values, axis=-1)
+    ends = np.cumsum(weights[order], axis=-1).clip(share - 0.05, share + 0.05)
+    parts = np.diff(ends, axis=-1, prepend=share - 0.05)
+    return (np.take_along_axis(values, order, -1) * parts).sum(-1) / parts.sum(-1)
+
+
+def _windows(plane: NDArray[Any], step: int) -> NDArray[Any]:
+    if min(plane.shape) < CONTEXT:
+        plane = np.pad(
+            plane, [(_MARGIN * (side < CONTEXT),) * 2 for side in plane.shape], "reflect"
+        )
+    return np.lib.stride_tricks.sliding_window_view(plane, (CONTEXT, CONTEXT))[::step, ::step]
+
+
+def _middles(patches: Values) -> Values:
+    return patches[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]

@@ -1,0 +1,53 @@
+"""How one channel's noise grows with the level, and spreads over scales and axes."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from lowlight_ext.noise import spectrum
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """For values that are counted from the darkest level."""
+
+    deviation: float
+    """At 0 and below."""
+    gain: float = 0.0
+    """By how much the variance grows with the value."""
+    quantum: float = 0.0
+    """The height of a lone photon, if most pixels have none."""
+    spectrum: tuple[float, ...] = spectrum.WHITE
+    """The variance in each of 4×4 bands, row by row, where a pixel's is 1."""
+
+    def variance(self, values: Any) -> Any:
+        """Take an array or a tensor."""
+        return values.clip(0) * self.gain + self.deviation**2
+
+    def deviation_at(self, value: float) -> float:
+        return math.hypot(self.deviation, math.sqrt(self.gain) * math.sqrt(max(value, 0)))
+
+    def scaled(self, factor: float) -> Self:
+        """Return that of values which are so many times as large."""
+        deviation, gain, quantum = (x * factor for x in (self.deviation, self.gain, self.quantum))
+        return replace(self, deviation=deviation, gain=gain, quantum=quantum)
+
+    @cached_property
+    def bands(self) -> Tensor:
+        return torch.tensor(self.spectrum, device="cpu").view(spectrum.BANDS, -1)
+
+    def told(self) -> Tensor:
+        """Return what a denoiser is told: the variance at 0, the gain and `spectrum.factors`."""
+        line = self.bands.new_tensor([[self.deviation**2, self.gain]])
+        return torch.cat([line, spectrum.factors(self.bands[None])], dim=1)
+
+
+def between_planes(told: Tensor) -> Tensor:
+    """Return `Stack.noise` for rows of `NoiseModel.told`. Planes are compared in 2×2 blocks."""
+    return told[:, :2] * told[:, 2:3].square().clamp_min(1) * 1.5 + told[
+        :, 1:2
+    ] ** 2 * told.new_tensor([0.25, 0])

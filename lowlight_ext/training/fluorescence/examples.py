@@ -1,0 +1,143 @@
+"""Noisy examples with their truth, a batch at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lowlight_ext.networks.fluorescence import compress
+from lowlight_ext.noise import spectrum
+from lowlight_ext.training.fluorescence import events, scenes, shapes
+from lowlight_ext.training.fluorescence.chance import Chance
+from lowlight_ext.training.fluorescence.detector import Detector, compressed
+
+# Added noise is at least this many times an image's own, which the network would learn to keep.
+_OVER_OWN_NOISE = 2.5
+_MOST_FRAMES = 250
+
+
+class Examples(NamedTuple):
+    """Their background is near 0, and their noise near 1. All but the first are N×1×H×W or less."""
+
+    noisy: Tensor
+    """N×D×H×W."""
+    clean: Tensor
+    """Of the middle plane, like all that follows."""
+    noise: Tensor
+    """But for hot pixels and beads."""
+    mean: Tensor
+    frames: Tensor
+    """How many are in the mean."""
+    emphasis: Tensor
+    """How much more errors count, where the height of something faint matters."""
+    blank: Tensor
+    """Whether each has nothing to see, and no mean."""
+    floor: Tensor
+    gain: Tensor
+    spectra: Tensor
+    """N×4×4, each with a mean of 1."""
+
+
+def _photons(chance: Chance, drawn: scenes.Scenes, planes: Tensor) -> Tensor:
+    """Choose how many photons a value of 1 gives."""
+    kinds, sharp = chance.rng.random(chance.count), np.isin(drawn.kinds, scenes.SHARP)
+    limits = np.where(sharp[:, None], (8.0, 6000), (3.0, 600))
+    limits[kinds < 0.07], limits[kinds > 0.94] = (0.1, 3), (600, 30_000)
+    least, most = chance.tensor(limits.astype(np.float32)).T[..., None, None, None]
+    level = planes.mean((1, 2, 3), keepdim=True) + 0.01
+    most = most.minimum(level / (_OVER_OWN_NOISE * drawn.own_noise + 1e-6) ** 2)
+    return least.minimum(most / 3).log().lerp(most.log(), chance.uniform()).exp()
+
+
+def draw(chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: float) -> Examples:
+    """About the share `movies` of them have a mean of other frames."""
+    rng, middle = chance.rng, np.s_[:, depth // 2, None]
+    in_movie = rng.random(chance.count) < movies
+    drawn = scenes.draw(chance, pools, depth, side, in_movie)
+    blank = np.array(drawn.kinds) == "blank"
+    planes = torch.cat(
+        [drawn.planes, drawn.planes[middle]], dim=1
+    )  # The last is the other frames'.
+    frames = torch.ones_like(drawn.own_noise)
+    for those, own in chance.those(in_movie):
+        planes[those, -1:] = events.other_frames(own, planes[those, -1:], drawn.stack_mean[those])
+        many, few = own.log_uniform(30, _MOST_FRAMES), own.log_uniform(2, 30)
+        frames[those] = many.where(own.holds(0.62), few).round()
+    planes = planes[..., scenes.MARGIN : -scenes.MARGIN, scenes.MARGIN : -scenes.MARGIN]
+    planes = planes + chance.log_uniform(0.003, 1) * chance.holds(0.5)
+    photons = _photons(chance, drawn, planes)
+    detector, light = Detector.drawn(chance, photons), planes * photons
+
+    # One photon is the least that noise can be.
+    deviations, emphasis = (detector.variance(light[middle]) + 0.5).sqrt(), 0 * light[middle]
+    active = in_movie & (rng.random(chance.count) < 0.35)
+    spotted = rng.random(chance.count) < np.where(
+        blank, 0.5 + 0.3 * in_movie, 0.17 + 0.13 * in_movie
+    )
+    added = [(n, events.activity(own, deviations[n])) for n, own in chance.those(active)]
+    added += [(n, events.dim_spots(own, deviations[n], depth)) for n, own in chance.those(spotted)]
+    for those, addition in added:
+        light[those, :-1] += addition.light
+        light[those, -1:] += addition.others
+        emphasis[those] = emphasis[those].maximum(addition.emphasis)
+
+    exposures = torch.cat([torch.ones_like(frames).expand(-1, depth, 1, 1), frames - 1], dim=1)
+    kept = depth + int(in_movie.any())
+    recording = detector.record(chance, light[:, :kept], exposures[:, :kept].clamp_min(1))
+    recorded, clean = recording.frames, recording.clean[middle]
+    for those, own in chance.some(0.07 * (depth == 1), list(~in_movie)):
+        typical = (recorded[those, :1] - clean[those]).std((1, 2, 3), keepdim=True) + 1e-3
+        recorded[those, :1] = compressed(own, recorded[those, :1], typical)
+    noise, black = recorded[middle] - clean, clean.amin((1, 2, 3), keepdim=True)
+    recorded, clean = recorded + recording.defects - black, clean - black
+
+    spectra = spectrum.measured(noise[:, 0]) + 1e-6
+    variance, expected = spectrum.mean_of(spectra), detector.variance(light[middle])
+    # Clipping, resampling and fixed patterns have changed the noise, and these follow them.
+    actual = variance.view(-1, 1, 1, 1) / (expected.mean((1, 2, 3), keepdim=True) + 1e-6)
+    floor, gain = (
+        actual * expected.amin((1, 2, 3), keepdim=True),
+        actual * (1 + detector.pulse_spread**2),
+    )
+    for those, own in chance.some(0.04, list(~blank)):
+        knee = (
+            1.5
+            * clean[those]
+            .amax((1, 2, 3), True)
+            .maximum(8 * noise[those].std((1, 2, 3), keepdim=True))
+            + 1e-3
+        )
+        bead = shapes.beads(own, side) * knee * own.log_uniform(3, 3000)
+        shot = (bead / exposures[those, :kept].clamp_min(1)).sqrt() * own.normal(kept, side, side)
+        recorded[those] = compress((recorded[those] + bead + shot) / knee, 1) * knee
+        clean[those] = compress((clean[those] + bead) / knee, 1) * knee
+    mean = recorded[:, -1:].lerp(recorded[middle], 1 / frames)
+    scale = (variance.view(-1, 1, 1, 1) + 1e-4).sqrt()
+    return Examples(
+        _mirrored_at_ends(chance, recorded[:, :depth]) / scale,
+        clean / scale,
+        noise / scale,
+        mean / scale,
+        frames,
+        emphasis,
+        chance.tensor(blank & ~spotted & ~in_movie),
+        floor / scale**2,
+        gain / scale,
+        spectra / variance[:, None, None],
+    )
+
+
+def _mirrored_at_ends(chance: Chance, planes: Tensor) -> Tensor:
+    """Let some stacks end within the planes, where the pipeline mirrors them."""
+    rng, depth = chance.rng, planes.shape[1]
+    if depth == 1:
+        return planes
+    orders = []
+    for _ in range(chance.count):
+        before, after = rng.integers(depth // 2, size=2) + 1
+        cut = before * (rng.random() < 0.12), after * (rng.random() < 0.12)
+        kept = np.arange(cut[0], depth - cut[1])
+        orders.append(np.pad(kept, cut, mode="reflect") if len(kept) > 1 else np.arange(depth))
+    order = chance.tensor(np.array(orders))[..., None, None]
+    return planes.gather(1, order.expand_as(planes))
