@@ -105,6 +105,7 @@ constexpr int kTold = 6, kHinted = 13, kMeanCell = 8;
 struct Hints {
   Images blocks, left, mean, share, out;
   const float* told;  // kTold numbers for each image.
+  std::array<float, 4> agreement;
 };
 
 struct MicrographOutput {

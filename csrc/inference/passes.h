@@ -123,10 +123,11 @@ inline void give_light(const py::capsule& noisy, const py::capsule& denoised,
 
 inline void hints(const py::capsule& blocks, const py::capsule& told,
                   const std::optional<py::capsule>& left, const std::optional<py::capsule>& mean,
-                  const std::optional<py::capsule>& share, const py::capsule& out) {
+                  const std::optional<py::capsule>& share, std::array<float, 4> agreement,
+                  const py::capsule& out) {
   const Images from = images("blocks", blocks);
   const auto [count, height, width, channels] = shape_of(from);
-  require(channels == 4, "blocks", "has the wrong shape");
+  require(channels == 4 && height % 2 == 0 && width % 2 == 0, "blocks", "has the wrong shape");
   require(mean.has_value() == share.has_value(), "mean", "goes with its share");
   const auto cells = [&from](const char* name, const std::optional<py::capsule>& given, int side) {
     if (!given) return Images{};
@@ -140,7 +141,8 @@ inline void hints(const py::capsule& blocks, const py::capsule& told,
                  cells("mean", mean, 1),
                  cells("share", share, kMeanCell),
                  images("out", out),
-                 floats("told", told, count * kTold)};
+                 floats("told", told, count * kTold),
+                 agreement};
   require_shape("out", op.out, {count, height, width, kHinted});
   const py::gil_scoped_release no_gil;
   inference().hints(op);

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lowlight_ext.engine import calls, workspace
 from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
-from lowlight_ext.networks.fluorescence import INPUTS, FromBlocks, Hints, Mean, ToBlocks
+from lowlight_ext.networks.fluorescence import AGREEMENT, INPUTS, FromBlocks, Hints, Mean, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
 from lowlight_ext.noise.bound import ACTED, LARGEST, Bound, Limits
@@ -80,7 +80,7 @@ class FrozenHints(nn.Module):
     ) -> Tensor:
         inputs = workspace.empty((len(blocks), INPUTS, *blocks.shape[2:]))
         cells = (x if x is None else x.contiguous() for x in (left, *(mean or (None, None))))
-        calls.call("hints", blocks, noise.flatten().contiguous(), *cells, inputs)
+        calls.call("hints", blocks, noise.flatten().contiguous(), *cells, AGREEMENT, inputs)
         return inputs
 
 

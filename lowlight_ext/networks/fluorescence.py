@@ -7,12 +7,28 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network, Region, check_option, grown
-from lowlight_ext.networks.layers import Chain, Conv, pad_to_multiple
+from lowlight_ext.networks.layers import Chain, Conv, box_blur, pad_to_multiple, shrink
 from lowlight_ext.networks.merge import CELL, Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
 
 MEAN_CELL = 8  # The side of the squares of pixels for which the frames of a mean are counted.
 BLOCK, INPUTS = 4, 13  # The channels of a 2×2 block, alone and with its hints.
+
+
+class Agreement(NamedTuple):
+    """Mean squares of a frame's difference from its mean, over 3×3 cells, against the noise's."""
+
+    fine: float
+    """Of pixels: what noise alone stays under."""
+    slow: float
+    """The same for the means of cells."""
+    half: float
+    """So much more halves the trust."""
+    copy: float
+    """Frames that differ by less are copies, whose mean has no less noise."""
+
+
+AGREEMENT = Agreement(fine=1.6, slow=2.5 / CELL**2, half=0.7, copy=1e-3)
 
 
 def compress(values: Tensor, knee: float) -> Tensor:
@@ -84,9 +100,30 @@ class Hints(nn.Module):
         difference, saved = torch.zeros_like(blocks), torch.zeros_like(deviation)
         if mean is not None:
             difference = F.pixel_unshuffle(mean.values, 2) - blocks
-            saved = deviation * (1 - _spread(mean.share.sqrt(), MEAN_CELL))
+            trust, fresh = _trust(blocks.detach(), difference.detach(), floor, gain, factors[:, :1])
+            gone = trust * (2 - trust) * fresh * (1 - F.interpolate(mean.share, scale_factor=2))
+            difference = difference * _spread(trust, CELL)
+            saved = deviation * _spread(1 - (1 - gone).sqrt(), CELL)
         inputs = torch.cat([blocks, difference, own * factors, saved], dim=1)
         return inputs.contiguous(memory_format=torch.channels_last)
+
+
+def _trust(
+    blocks: Tensor, difference: Tensor, floor: Tensor, gain: Tensor, coarse: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return how far each cell may draw on the mean, and whether its frames are more than copies.
+
+    Where the mean differs by more than the noise, the frame stands alone. So whatever the network
+    does, it never sees much of what happened in other frames.
+    """
+    level, shift, squares = (
+        shrink(each.mean(1, keepdim=True), CELL // 2)
+        for each in (blocks, difference, difference**2)
+    )
+    variance = box_blur(floor + gain * (level + shift.relu()).relu()) + 1e-20
+    fine, slow = box_blur(squares) / variance, box_blur(shift**2) / (variance * coarse**2 + 1e-20)
+    change = (fine - AGREEMENT.fine).maximum(slow - AGREEMENT.slow).clamp(0, 1e6)
+    return 1 / (1 + (change / AGREEMENT.half) ** 2), (fine / AGREEMENT.copy).clamp_max(1)
 
 
 def _spread(cells: Tensor, side: int) -> Tensor:

@@ -36,6 +36,7 @@ class Patches(NamedTuple):
     pixels: Values
     """N×32×32."""
     levels: Values
+    saturated: NDArray[np.bool_]
 
 
 def patches_of(
@@ -47,7 +48,7 @@ def patches_of(
     difference from that, which holds nothing but noise wherever the scene stands still.
     """
     if min(plane.shape) < SIDE:
-        return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0))
+        return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0), np.empty(0, bool))
     step = SIDE if plane.size > 2 * count * SIDE**2 else SIDE // 2
     windows = _windows(plane, step)
     sparse = windows[..., _MARGIN + 1 : -_MARGIN : 4, _MARGIN + 2 : -_MARGIN : 4]
@@ -63,15 +64,15 @@ def patches_of(
     pixels = windows[at].astype(np.float64)
     middles = _middles(pixels)
     levels, top = middles.mean((1, 2)), np.fmax.reduce(plane, axis=None)
-    usable = np.mean(middles == top, axis=(1, 2)) <= _MOST_SATURATED
+    saturated = np.mean(middles == top, axis=(1, 2)) > _MOST_SATURATED
     if earlier is not None:
         half = np.s_[int(phase < 0.5) :: 2]
         own, other = pixels[half], _windows(earlier, step)[at[0][half], at[1][half]]
         differs = (np.ptp(_middles(own - other), axis=(1, 2)) > 0)[:, None, None]
         levels[half] = _middles(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
-    usable &= np.isfinite(pixels).all((1, 2)) & (np.ptp(_middles(pixels), axis=(1, 2)) > 0)
-    return Patches(pixels[usable], levels[usable])
+    usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(_middles(pixels), axis=(1, 2)) > 0)
+    return Patches(pixels[usable], levels[usable], saturated[usable])
 
 
 class Gatherer:
@@ -100,7 +101,9 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     """Return the noise of values that are counted from `darkest`, or None if no patch shows any."""
     if not len(patches.levels):
         return None
-    return fit(*read(_shipped(), patches.pixels), patches.levels - darkest)
+    # A few counts always reach their highest, so saturation cannot be ruled out: it only weighs less.
+    logs, doubts = read(_shipped(), patches.pixels)
+    return fit(logs, doubts, patches.levels - darkest, np.where(patches.saturated, 1e-3, 1))
 
 
 @functools.cache
@@ -122,9 +125,9 @@ def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
     return logs, np.hypot(np.exp(doubts), _LEAST_DOUBT)
 
 
-def fit(logs: Values, doubts: Values, levels: Values) -> NoiseModel:
+def fit(logs: Values, doubts: Values, levels: Values, worth: Values | float = 1.0) -> NoiseModel:
     """Fit the variance as a straight line over the levels. The patches' order does not matter."""
-    variances, weights = logs[:, 0], doubts[:, 0] ** -2
+    variances, weights = logs[:, 0], worth / doubts[:, 0] ** 2
     weights /= weights.sum()
     typical = np.exp(_quantile(variances, weights, 0.5) / 2)
     heights = (levels / typical).clip(0, 1e12)
@@ -139,7 +142,7 @@ def fit(logs: Values, doubts: Values, levels: Values) -> NoiseModel:
     floor = _quantile(rests, weights, _BELOW)
     on_line = 1 / (1 + ((rests - floor) / _ALIKE) ** 4)
     floor -= _LEANING * max(np.average(doubts[:, 0], weights=weights * on_line) - _SURE, 0)
-    bands = np.average(logs[:, 1:], axis=0, weights=on_line[:, None] / doubts[:, 1:] ** 2)
+    bands = np.average(logs[:, 1:], axis=0, weights=(worth * on_line)[:, None] / doubts[:, 1:] ** 2)
     bands = (np.exp(bands) - FAINTEST_BAND).clip(FAINTEST_BAND / 10)
     bands /= np.average(bands, weights=spectrum.SIZES.flatten().numpy())
     deviation = float(np.exp(floor / 2))

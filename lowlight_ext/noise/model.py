@@ -31,6 +31,11 @@ class NoiseModel:
     def deviation_at(self, value: float) -> float:
         return math.hypot(self.deviation, math.sqrt(self.gain) * math.sqrt(max(value, 0)))
 
+    @property
+    def coarseness(self) -> float:
+        """By how much more a mean of a few pixels deviates than under white noise, if at all."""
+        return math.sqrt(max(self.spectrum[spectrum.BANDS + 1], 1))
+
     def scaled(self, factor: float) -> Self:
         """Return that of values which are so many times as large."""
         deviation, gain, quantum = (x * factor for x in (self.deviation, self.gain, self.quantum))
@@ -38,7 +43,9 @@ class NoiseModel:
 
     @cached_property
     def bands(self) -> Tensor:
-        return torch.tensor(self.spectrum, device="cpu").view(spectrum.BANDS, -1)
+        return torch.tensor(self.spectrum, dtype=torch.float32, device="cpu").view(
+            spectrum.BANDS, -1
+        )
 
     def told(self) -> Tensor:
         """Return what a denoiser is told: the variance at 0, the gain and `spectrum.factors`."""

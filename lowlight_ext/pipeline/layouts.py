@@ -65,7 +65,11 @@ def _helping_axes(layout: Layout, asked: StackAxis) -> list[int]:
         return [axis for axis in named or layout.plane_axes[-1:] if axis not in layout.positions]
     if isinstance(asked, str):
         # A recipe for stacks also serves single planes.
-        asked = axis_named("stack_axis", asked, layout.letters) if layout.plane_axes else None
+        asked = (
+            axis_named("stack_axis", asked, layout.letters)
+            if layout.plane_axes or asked.upper() not in ("Z", "T")
+            else None
+        )
     if not isinstance(asked, int) or not -len(layout.shape) <= asked < len(layout.shape):
         return []
     if (axis := asked % len(layout.shape)) not in layout.plane_axes:

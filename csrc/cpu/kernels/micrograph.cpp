@@ -107,6 +107,7 @@ bool is_isolated(const Images& planes, const Isolation& rule, Position at) {
   int count = 0;
   for (int64_t y = std::max<int64_t>(at.y - rule.reach, 0); y < bottom; ++y) {
     for (int64_t x = std::max<int64_t>(at.x - rule.reach, 0); x < right; ++x) {
+      if (std::abs(y - at.y) <= 2 && std::abs(x - at.x) <= 2) continue;
       if (step_at(planes, at.n, y, x) > alike && ++count > rule.most) return false;
     }
   }
@@ -279,27 +280,6 @@ void to_blocks(const Images& planes, const Images& blocks) {
     for (int64_t x = 0; x < blocks.width; ++x) {
       const float block[] = {upper[2 * x], upper[2 * x + 1], lower[2 * x], lower[2 * x + 1]};
       memcpy(blocks.at(n, y, x), block, sizeof block);
-    }
-  });
-}
-
-void hints(const Hints& op) {
-  for_each_row(op.blocks, [&](int64_t n, int64_t y) {
-    const float* told = op.told + n * kTold;
-    const float* left = op.left.data ? op.left.at(n, 2 * y / kCell, 0) : nullptr;
-    const float* share = op.mean.data ? op.share.at(n, 2 * y / kMeanCell, 0) : nullptr;
-    for (int64_t x = 0; x < op.blocks.width; ++x) {
-      float out[kHinted] = {};
-      memcpy(out, op.blocks.at(n, y, x), 4 * sizeof(float));
-      const float level = ((out[0] + out[1]) + (out[2] + out[3])) / 4;
-      const float variance = told[0] + told[1] * std::max(level, 0.f);
-      const float own = std::sqrt(left ? variance * left[2 * x / kCell] : variance);
-      for (int k = 0; k < 4; ++k) out[8 + k] = own * told[2 + k];
-      for (int k = 0; k < 4 && share; ++k) {
-        out[4 + k] = *op.mean.at(n, 2 * y + k / 2, 2 * x + k % 2) - out[k];
-      }
-      if (share) out[12] = std::sqrt(variance) * (1 - std::sqrt(share[2 * x / kMeanCell]));
-      memcpy(op.out.at(n, y, x), out, sizeof out);
     }
   });
 }

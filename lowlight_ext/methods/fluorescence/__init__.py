@@ -11,6 +11,7 @@ from torch import Tensor
 from lowlight_ext import engine
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
+from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods import transfer
 from lowlight_ext.methods.base import Method, denoised_by
 from lowlight_ext.methods.fluorescence import padding, passes
@@ -18,7 +19,7 @@ from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
 from lowlight_ext.methods.fluorescence.denoiser import Denoiser
 from lowlight_ext.methods.fluorescence.dither import dither
 from lowlight_ext.methods.fluorescence.frames import Sums, mean_of, summed
-from lowlight_ext.methods.fluorescence.parameters import Channel
+from lowlight_ext.methods.fluorescence.parameters import NOISE_LEFT, Channel
 from lowlight_ext.methods.messages import (
     Analyser,
     BlockMean,
@@ -119,6 +120,13 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
 
     def mean_of(self, sums: Sums) -> BlockMean:
         return mean_of(sums)
+
+    def unclipped(self, group: Group[Channel]) -> Range:
+        channel = group.parameters
+        if not (group.options.denoise and channel.is_bounded()):
+            return super().unclipped(group)
+        noise = group.noise * channel.noise_model(group.noise).coarseness
+        return ranges.unclipped_limits(group.ranges[0], NOISE_LEFT * max(noise, channel.quantum))
 
     def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
         if group.options.strength == 0:

@@ -8,7 +8,7 @@ from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, share_outside, unclipped_limits, widened
 from lowlight_ext.methods.fluorescence import curves
 from lowlight_ext.methods.fluorescence.levels import measure
-from lowlight_ext.methods.fluorescence.parameters import Channel
+from lowlight_ext.methods.fluorescence.parameters import NOISE_LEFT, Channel
 from lowlight_ext.methods.fluorescence.samples import Sampler
 from lowlight_ext.methods.messages import Experiment, Finding
 
@@ -59,7 +59,7 @@ class FluorescenceAnalyser:
         )
         means, (lowest, highest) = (
             (levels.means - black) / (white - black),
-            unclipped_limits(limits, model.deviation),
+            unclipped_limits(limits, levels.noise * NOISE_LEFT),
         )
         below, above = float(np.mean(means < lowest)), float(np.mean(means > highest))
         if shoulder and self._experiment.options.strength:

@@ -6,7 +6,9 @@ from numpy.typing import NDArray
 from lowlight_ext.image.ranges import Range, widened
 from lowlight_ext.methods.fluorescence.levels import Levels, quantile
 
-_LEAST_SPAN = 8  # In noise deviations, so that a blank field stays dark.
+# In noise deviations. From black to white it is at least the first, so that a blank field stays
+# dark, and at least the second if the contrast is beyond what noise gives, so that dim cells show.
+_LEAST_SPANS, _CONTRASTS = (8, 2.2), (0.62, 0.85)
 _BACKGROUND = 0.13  # The most that the top of the darkest fifth may reach.
 _HAZE = 0.1  # What the typical background should not exceed.
 _STRUCTURE = 0.42  # What structure should reach on average.
@@ -28,14 +30,15 @@ def choose_range(levels: Levels) -> Range:
     # The darkest means are the background less the noise that they still hold, a quarter of it.
     background = darkest + 2.5 * levels.noise / 4
     black = min(background, quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
-    white = max(
-        levels.brightest, black + _LEAST_SPAN * levels.noise, black + levels.model.quantum / 2
-    )
+    contrast = levels.contrast / (max(levels.noise, levels.model.quantum) or np.inf)
+    least = float(np.interp(contrast, _CONTRASTS, _LEAST_SPANS)) * levels.noise
+    white = max(levels.brightest, black + least, black + levels.model.quantum / 2)
     if not _has_dark_background(levels, (darkest, white)):
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.
     uneven = (quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
-    unclipped = quantile(levels.means[dragged:], _MOST_CLIPPED) + 2.5 * levels.noise
+    unclipped = quantile(levels.means[dragged:], _MOST_CLIPPED) + levels.noise
+    unclipped = min(unclipped, levels.stretch[0] + 4 * levels.noise)
     return widened(max(black, min(uneven, unclipped + (white - uneven) / 300)), white)
 
 
@@ -80,8 +83,8 @@ def _has_dark_background(levels: Levels, limits: Range) -> bool:
     black, white = limits
     darkest, low, median = (quantile(levels.means, share) for share in (0.005, 0.2, 0.5))
     # In phase contrast, halos can be so bright that the ground seems dark. But cells lie below it.
-    dip = min(low - darkest, low - levels.stretch[0] - 3 * levels.noise)
-    dark_objects = dip > max(4 * (median - low), 2 * levels.noise, _DEEP * (white - black))
+    dip = min(low - darkest, low - levels.stretch[0] - 2 * levels.noise)
+    dark_objects = dip > max(4 * (median - low), levels.noise, _DEEP * (white - black))
     return median - black < _DARK_MEDIAN * (white - black) and not dark_objects
 
 

@@ -14,9 +14,9 @@ _SIGNIFICANT = 12
 _LEAST_QUANTA = 8
 # A point's nearest pixels get 14% of its height even if its σ is only half a pixel.
 _SPILL = 0.06
-# Sharp structure comes in crowds, as the dots of print do. A fault has within this reach at most so
-# many pixels, itself included, whose step from their neighbours is over this share of its own.
-REACH, _MOST_ALIKE, _ALIKE = 6, 4, 0.4
+# Sharp structure comes in crowds, as the dots of print do. Beyond its own 5×5 pixels and within the
+# reach, a fault has at most so many whose step from their neighbours is over this share of its own.
+REACH, _MOST_ALIKE, _ALIKE = 6, 2, 0.4
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 
@@ -77,5 +77,6 @@ def _standing_out(planes: Tensor, noise: NoiseModel, reach: int) -> tuple[Tensor
     places = torch.nonzero(steps.square() > most, as_tuple=True)
     side = 2 * reach + 1
     around = F.pad(steps, [reach] * 4).unfold(1, side, 1).unfold(2, side, 1)[places]
+    around[:, max(reach - 2, 0) : reach + 3, max(reach - 2, 0) : reach + 3] = 0
     isolated = (around > _ALIKE * steps[places][:, None, None]).sum((1, 2)) <= _MOST_ALIKE
     return tuple(each[isolated] for each in places)

@@ -28,12 +28,14 @@ class Levels:
     """The 0.1th and 99.9th percentiles of the pixels, at most `brightest`."""
     background: float
     noise: float
-    """The standard deviation of the background."""
+    """The deviation of the white noise that would be as strong as the background's, in blocks."""
     darkest: float
     model: NoiseModel
     """For values that are counted from `darkest`. Its deviation is 0 if none could be measured."""
     brightest: float
     """Of the structure, but for what is rare and far brighter."""
+    contrast: float
+    """How far the most marked of small areas rise above those beside them."""
 
 
 def measure(sample: Sample, given: tuple[float, float] | None) -> Levels:
@@ -48,16 +50,20 @@ def measure(sample: Sample, given: tuple[float, float] | None) -> Levels:
     background = quantile(np.sort(blocks.area_means[:: len(means) // 32768 | 1]), 0.25)
     model = replace(estimate(sample.patches, darkest) or NoiseModel(0), quantum=quantum)
     # The darkest means are so by their noise, of which they still hold a quarter.
-    rise = max(min(_FEWEST_DEVIATIONS * model.deviation / BLOCK, background - darkest), 0)
+    rise = max(
+        min(_FEWEST_DEVIATIONS * model.deviation * model.coarseness / BLOCK, background - darkest),
+        0,
+    )
     darkest, model = darkest + rise, replace(model, deviation=model.deviation_at(rise))
     if given:
         model = replace(model, deviation=given[0], gain=given[1])
-    noise = model.deviation_at(background - darkest)
+    noise = model.deviation_at(background - darkest) * model.coarseness
     brightest = _brightest(sample.areas, background, noise, model.gain)
     if brightest <= lowest and not noise:  # There is nothing but lone pixels.
         brightest = sample.largest
     stretch = lowest, min(quantile(pixels, 0.999), max(brightest, lowest))
-    return Levels(means, stretch, background, noise, darkest, model, brightest)
+    contrast = quantile(np.sort(sample.areas.bright_block - sample.areas.ground), 0.99)
+    return Levels(means, stretch, background, noise, darkest, model, brightest, contrast)
 
 
 def quantile(ordered: Values, share: float) -> float:

@@ -10,6 +10,7 @@ from lowlight_ext.noise.spectrum import BANDS, WHITE
 from lowlight_ext.options import Options
 
 _FLATTEST = 0.002  # From here on a power curve is a logarithm, and only loses precision.
+NOISE_LEFT = 0.45  # At most, of what is denoised. What lies further below black is lost structure.
 _NOISY_TOE = 3  # Times as wide, for noise that has not been removed.
 
 
