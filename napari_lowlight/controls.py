@@ -52,7 +52,9 @@ class Controls:
             [("the input's", _NONE), *((name, name) for name in ("float32", "uint16", "uint8"))],
         )
         self.stack_axis = parts.choice(
-            "Stack axis", "Neighbouring planes along it help to denoise. auto takes Z, else time."
+            "Stack axis",
+            "Other planes help to denoise: the neighbours along Z, and the mean of many frames "
+            "along time or an axis with no name. Label an axis z to make it Z. auto takes both.",
         )
         self.in_range = parts.choice(
             "Range",
@@ -73,11 +75,17 @@ class Controls:
             filter="*.json",
             tooltip="Apply a saved analysis. It fixes the model, the sliders and the ranges.",
         )
-        self.main = [self.model, self.strength, self.denoise, self.shadows, self.channel_axis]
-        self.more = [
+        self.main = [
+            self.model,
+            self.strength,
+            self.denoise,
             self.denoise_only,
-            self.dtype,
+            self.shadows,
+            self.channel_axis,
             self.stack_axis,
+        ]
+        self.more = [
+            self.dtype,
             self.in_range,
             self.device,
             self.weights,
@@ -102,6 +110,7 @@ class Controls:
         parts.offer(self.stack_axis, [*fixed, *axes[:-2]])
 
         parts.reveal(self.channel_axis, grey_stack and not all(map(_names_its_sliders, layers)))
+        parts.reveal(self.stack_axis, bool(sizes))
         parts.reveal(self.together, len(layers) > 1)
         photo = self.model.value == "photo" or (
             self.model.value == "auto" and any(x.rgb for x in layers)

@@ -18,6 +18,8 @@ class Details(QWidget):
         self._say = say
         self.groups = parts.status_line()
         self.groups.setToolTip("Which layers belong together, and the model that they got")
+        self.removal = parts.status_line()
+        self.removal.setToolTip("Near 1, all the noise went, and nothing else")
         self.plot = Plot("The tone curve, over the histogram (log counts) of the denoised input")
         self.copy_methods = PushButton(
             text="Copy methods", tooltip="Copy a sentence for the methods section of a paper"
@@ -34,6 +36,7 @@ class Details(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.groups)
+        layout.addWidget(self.removal)
         layout.addWidget(self.plot)
         layout.addWidget(parts.row(self.copy_methods.native, self.copy_call.native))
         layout.addWidget(self.save_recipe.native)
@@ -43,6 +46,8 @@ class Details(QWidget):
     def present(self, summary: Summary) -> None:
         self._summary = summary
         self.groups.setText(summary.groups)
+        self.removal.setText(summary.removal)
+        self.removal.setVisible(bool(summary.removal))
         counts = np.log1p(summary.histogram)
         black, white = (f"{limit:.5g}" for limit in summary.limits)
         name = self.fontMetrics().elidedText(summary.name, Qt.TextElideMode.ElideMiddle, 150)

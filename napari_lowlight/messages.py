@@ -44,6 +44,8 @@ class Summary:
 
     groups: str
     """Which layers belong together, and the model that each group got."""
+    removal: str
+    """How much denoising took from the layer of the plot, if that was measured."""
     methods: str
     call: str
     recipe: "Recipe | None"

@@ -35,6 +35,7 @@ def summarise(
         lines += [*analysis, f"{name} = {call}{f'[{spans}]' * one_plane}"]
     return Summary(
         describe_groups(layers, assigned),
+        done[-1].recipe.removal() or "",
         "\n".join(dict.fromkeys(sentences)),
         "\n".join(lines),
         one_recipe(assigned, [each.recipe for each in done]),
@@ -49,10 +50,11 @@ def _python(
     layer: Layer, done: Enhanced, peers: Sequence[Layer], settings: Settings
 ) -> tuple[list[str], str]:
     """Return lines for napari's console, and a call after them that gives the same pixels."""
-    recipe, axes = done.recipe, {"channel_axis": layer.layout.channel}
+    recipe = done.recipe
     # An array does not say which of its axes is Z.
-    if done.stack_axis not in (None, *layer.layout.plane_axes[-1:]):
-        axes["stack_axis"] = done.stack_axis
+    axes: dict[str, object] = (
+        {"axes": recipe.axes} if recipe.axes else {"channel_axis": layer.layout.channel}
+    )
     options = {name: asdict(recipe.options)[name] for name in settings.options}
     if settings.recipe:
         part = len(recipe.channel_names) == 1
@@ -70,7 +72,7 @@ def _python(
     return lines, f"lowlight_ext.enhance({_pixels(layer)}, {arguments})"
 
 
-def _worded(options: dict[str, object] | dict[str, int | None]) -> str:
+def _worded(options: dict[str, object]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
 

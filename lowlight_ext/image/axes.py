@@ -93,10 +93,6 @@ class Layout:
         return "" if self.z is None and self.time is None and not self.positions else self.letters
 
     @property
-    def helping_axis(self) -> int | None:
-        return self.movie if self.stack is None else self.stack
-
-    @property
     def channels(self) -> int:
         """How many there are, without alpha."""
         return 1 if self.channel is None else self.shape[self.channel] - self.alpha

@@ -31,8 +31,8 @@ class Needs:
     """Of the tiles that run fastest on a CPU in a few hundred megabytes."""
     survey_strides: tuple[int, ...] = ()
     """The resolutions at which `survey` looks, if results depend on the whole plane."""
-    block_frames: int = 0
-    """How many frames are averaged at most, if their mean helps it along time."""
+    block_frames: int | None = None
+    """How many frames are averaged at most to help it along time. None takes time as Z."""
 
 
 @dataclass(frozen=True)

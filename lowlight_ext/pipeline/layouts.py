@@ -29,7 +29,8 @@ def settled(
         layout = replace(layout, alpha=True)
     needs = method.needs(stacked=True)
     axes = [axis for axis in _helping_axes(layout, stack_axis) if layout.shape[axis] > 1]
-    volumes = [axis for axis in axes if axis == layout.z or not averages_time]
+    as_z = needs.block_frames is None or not averages_time
+    volumes = [axis for axis in axes if axis == layout.z or as_z]
     movies = [axis for axis in axes if axis not in volumes]
     return replace(
         layout,
@@ -53,7 +54,7 @@ def help_used(layout: Layout, method: Method[Any, Any, Any], options: Options) -
     names = {layout.z: "Z", layout.time: "time"}
     if (axis := layout.stack) is not None and options.denoise:
         found = Help(min(needs.stack_halo, layout.shape[axis] - 1), names.get(axis, "the stack"))
-    if (axis := layout.movie) is not None and options.denoise:
+    if (axis := layout.movie) is not None and options.denoise and needs.block_frames:
         frames = even_spans(layout.shape[axis], needs.block_frames)[:2][-1].stop
         found = found._replace(frames=frames, frames_along=names.get(axis, "the stack"))
     return found

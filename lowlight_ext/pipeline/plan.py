@@ -87,8 +87,8 @@ class Plan:
     @cached_property
     def blocks(self) -> list[slice]:
         """Of the frames that are averaged together, if the image is a movie."""
-        axis = self.layout.movie
-        return [] if axis is None else even_spans(self.layout.shape[axis], self.needs.block_frames)
+        axis, most = self.layout.movie, self.needs.block_frames
+        return even_spans(self.layout.shape[axis], most) if axis is not None and most else []
 
     def groups(self, tile: Index) -> Iterator[tuple[slice, Group[Any]]]:
         """Yield each group of the tile's channels, as a span of them, with its settings."""

@@ -33,7 +33,6 @@ class Enhanced:
     """As it was applied."""
     tone_curve: tuple[NDArray[Any], NDArray[Any]]
     """Denoised values of the channel in view, and their results, both sorted and from 0 to 1."""
-    stack_axis: int | None
     exponents: NDArray[np.float32] | None = None
     removed: NDArray[np.float32] | None = None
 
@@ -56,7 +55,6 @@ class Previewer:
             dtype_white(plan.dtype),
             preview.applied(options),
             preview.tone_curve(layer.channel, options),
-            plan.layout.helping_axis,
             removed=_grey(layer, preview.removed(covered, options)) if removed else None,
         )
 
@@ -90,9 +88,7 @@ def enhance_layer(
     preview = Preview(plan)
     preview.look_at(layer.pixels, layer.plane, 1)
     curve = preview.tone_curve(layer.channel, recipe.options)
-    done = Enhanced(
-        levels, region, dtype_white(plan.dtype), recipe, curve, plan.layout.helping_axis
-    )
+    done = Enhanced(levels, region, dtype_white(plan.dtype), recipe, curve)
     if store or not (exponents or removed):
         return done
     measures = [preview.exponents] * exponents + [preview.removed] * removed

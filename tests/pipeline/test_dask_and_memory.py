@@ -44,8 +44,8 @@ def test_the_analysis_reads_a_sample_and_the_rest_waits():
 
     chunks = ((1,) * 2000, (512,), (512,))
     stack = da.map_blocks(load, chunks=chunks, meta=np.empty((0, 0, 0), plane.dtype))
-    recipe = analyze(stack)
-    assert len(read) == 64
+    recipe = analyze(stack, axes="ZYX")
+    assert len(read) == 64 + 1  # The sample, and a plane to try the recipe on.
     assert {0, 1999} <= set(read)
     read.clear()
     result = enhance(stack, recipe=recipe)
@@ -60,7 +60,10 @@ def test_the_analysis_reads_a_sample_and_the_rest_waits():
 
 def test_a_small_chunk_costs_one_task():
     lazy = da.from_array(micrograph((5, 128, 128)), chunks=(1, 16, 16))
-    assert len(enhance(lazy, tile_size=64).dask) - len(lazy.dask) <= 1.05 * lazy.npartitions
+    assert (
+        len(enhance(lazy, axes="ZYX", tile_size=64).dask) - len(lazy.dask)
+        <= 1.05 * lazy.npartitions
+    )
 
 
 @pytest.mark.parametrize("model", ["photo", "selfennet"])

@@ -221,4 +221,4 @@ def test_the_noise_is_measured():
     light = 200 * ndimage.gaussian_filter(discs((400, 400), count=60), 3)
     recipe = analyze(camera(light) * 3.0)
     assert recipe.noise[0] == pytest.approx(6, rel=0.15)
-    assert recipe.curves[0].gain == pytest.approx(3.5, rel=0.2)  # 3, erring on the high side.
+    assert recipe.curves[0].gain == pytest.approx(3, rel=0.2)

@@ -141,7 +141,7 @@ def test_halos_are_sufficient_and_minimal(model):
     }
     function = {
         "photo": lambda x: network(x, gain.flatten(), gain.flatten() / 900)[0],
-        "fluorescence": network,
+        "fluorescence": lambda x: network(x, x.new_ones(1, 6)),
         "selfennet": lambda x: network.denoise(x, network.exponent_map(x, gates), gates),
         "polynet": lambda x: network(x, gain),
     }[model]

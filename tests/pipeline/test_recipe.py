@@ -32,7 +32,7 @@ def test_one_recipe_keeps_the_difference_between_images():
 
 def test_a_recipe_remembers_the_channel_axis_from_the_end():
     image = np.stack([micrograph(), micrograph(seed=1) * 5])
-    recipe = analyze(image, channel_axis=0)
+    recipe = analyze(image, channel_axis=0, stack_axis=None)
     assert np.array_equal(
         enhance(np.stack([image] * 2), recipe=recipe)[1], enhance(image, recipe=recipe)
     )
@@ -111,7 +111,7 @@ def test_a_recipe_holds_to_its_weights_wherever_they_move(tmp_path):
         *[
             ({name: value}, f"{name} cannot be")
             for name in analyze(micrograph()).record()
-            for value in [None, [None]]
+            for value in ["much" if name in ("removed", "put_back") else None, [None]]
         ],
     ],
 )
