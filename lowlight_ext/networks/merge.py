@@ -10,6 +10,7 @@ CELL = 4  # The side of the squares of pixels that share their weights.
 _WIDTH = 24
 # The differences' share in the scale of the noise. It stands in where a plane itself is flat.
 _SHARE_OF_DIFFERENCES = 0.02
+_COPY = 1e-3 - 0.7  # The first features of `Differences`, where a neighbour does not differ.
 _HALF_TRUSTED = 4  # Times the variance of the noise. Correlated noise reaches about 2.
 
 
@@ -110,8 +111,10 @@ class Merge(nn.Module):
             before, after = around[:, : around.shape[1] // 2], around[:, around.shape[1] // 2 + 1 :]
             odds = odds * present[torch.cat([before, after], dim=1), 0]
         total = 1 + odds.sum(1, keepdim=True)
-        left = (1 + odds.square().sum(1, keepdim=True)) / total.square()
-        return *self.mean(planes, around, odds / total), left.detach()
+        # A copy of the plane itself, as at the end of a mirrored stack, takes no noise away.
+        copies = odds * (features[:, : odds.shape[1]] < _COPY)
+        left = (1 + copies.sum(1, keepdim=True)).square() + (odds - copies).square().sum(1, True)
+        return *self.mean(planes, around, odds / total), (left / total.square()).detach()
 
     def _scores(self, features: Tensor) -> Tensor:
         near = self.first(features)

@@ -29,6 +29,7 @@ _CAUTION = 0.35  # The chance that the true gain is lower than the one that is t
 _ALIKE = (
     0.5  # In log variance. A patch that lies further from the line says little of the spectrum.
 )
+_WITH_FIXED_PATTERN = 1.4  # The most variance, against that which changes from frame to frame.
 _SURE, _LEANING = 0.2, 0.5  # Beyond this doubt, the log variance falls by so much of the excess.
 
 
@@ -37,6 +38,8 @@ class Patches(NamedTuple):
     """N×32×32."""
     levels: Values
     saturated: NDArray[np.bool_]
+    of_frames: NDArray[np.bool_]
+    """Which are differences between frames."""
 
 
 def patches_of(
@@ -48,7 +51,7 @@ def patches_of(
     difference from that, which holds nothing but noise wherever the scene stands still.
     """
     if min(plane.shape) < SIDE:
-        return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0), np.empty(0, bool))
+        return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0), *np.empty((2, 0), bool))
     step = SIDE if plane.size > 2 * count * SIDE**2 else SIDE // 2
     windows = _windows(plane, step)
     sparse = windows[..., _MARGIN + 1 : -_MARGIN : 4, _MARGIN + 2 : -_MARGIN : 4]
@@ -65,14 +68,16 @@ def patches_of(
     middles = _middles(pixels)
     levels, top = middles.mean((1, 2)), np.fmax.reduce(plane, axis=None)
     saturated = np.mean(middles == top, axis=(1, 2)) > _MOST_SATURATED
+    of_frames = np.zeros_like(saturated)
     if earlier is not None:
         half = np.s_[int(phase < 0.5) :: 2]
         own, other = pixels[half], _windows(earlier, step)[at[0][half], at[1][half]]
         differs = (np.ptp(_middles(own - other), axis=(1, 2)) > 0)[:, None, None]
+        of_frames[half] = differs.ravel()
         levels[half] = _middles(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
     usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(_middles(pixels), axis=(1, 2)) > 0)
-    return Patches(pixels[usable], levels[usable], saturated[usable])
+    return Patches(pixels[usable], levels[usable], saturated[usable], of_frames[usable])
 
 
 class Gatherer:
@@ -103,7 +108,13 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
         return None
     # A few counts always reach their highest, so saturation cannot be ruled out: it only weighs less.
     logs, doubts = read(_shipped(), patches.pixels)
-    return fit(logs, doubts, patches.levels - darkest, np.where(patches.saturated, 1e-3, 1))
+    return fit(
+        logs,
+        doubts,
+        patches.levels - darkest,
+        np.where(patches.saturated, 1e-3, 1),
+        patches.of_frames,
+    )
 
 
 @functools.cache
@@ -125,7 +136,9 @@ def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
     return logs, np.hypot(np.exp(doubts), _LEAST_DOUBT)
 
 
-def fit(logs: Values, doubts: Values, levels: Values, worth: Values | float = 1.0) -> NoiseModel:
+def fit(
+    logs: Values, doubts: Values, levels: Values, worth: Values, of_frames: NDArray[np.bool_]
+) -> NoiseModel:
     """Fit the variance as a straight line over the levels. The patches' order does not matter."""
     variances, weights = logs[:, 0], worth / doubts[:, 0] ** 2
     weights /= weights.sum()
@@ -140,6 +153,9 @@ def fit(logs: Values, doubts: Values, levels: Values, worth: Values | float = 1.
 
     rests = variances - np.log1p(slope * heights)
     floor = _quantile(rests, weights, _BELOW)
+    if of_frames.any():
+        changing = _quantile(rests[of_frames], weights[of_frames] / weights[of_frames].sum(), 0.5)
+        floor = min(floor, changing + np.log(_WITH_FIXED_PATTERN))
     on_line = 1 / (1 + ((rests - floor) / _ALIKE) ** 4)
     floor -= _LEANING * max(np.average(doubts[:, 0], weights=weights * on_line) - _SURE, 0)
     bands = np.average(logs[:, 1:], axis=0, weights=(worth * on_line)[:, None] / doubts[:, 1:] ** 2)

@@ -10,6 +10,7 @@ from lowlight_ext.pipeline.tiles import even_spans
 
 Input = tuple[Source, Layout | None]
 """An image, with its layout if a file or a layer knows it."""
+_FEWEST_FRAMES = 4  # In a mean of fewer, what happens in one frame would show in the others.
 
 
 def settled(
@@ -31,7 +32,7 @@ def settled(
     axes = [axis for axis in _helping_axes(layout, stack_axis) if layout.shape[axis] > 1]
     as_z = needs.block_frames is None or not averages_time
     volumes = [axis for axis in axes if axis == layout.z or as_z]
-    movies = [axis for axis in axes if axis not in volumes]
+    movies = [axis for axis in axes if axis not in volumes and layout.shape[axis] >= _FEWEST_FRAMES]
     return replace(
         layout,
         colour=method.colour and layout.channels == 3,

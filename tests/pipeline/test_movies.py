@@ -95,7 +95,9 @@ def test_arrays_dask_files_and_the_preview_give_the_same_pixels(tmp_path, monkey
     movie = camera(np.stack([[2 + 20 * discs((40, 180), seed) for seed in (0, 1)]] * 13))
     options = {"axes": "TCYX", "tile_size": 60}
     expected = enhance(movie, **options)
-    assert np.array_equal(enhance(da.from_array(movie, (3, 1, 30, 70)), **options), expected)
+    assert np.array_equal(
+        enhance(da.from_array(movie, (3, 1, 30, 70)), **options).compute(), expected
+    )
     tifffile.imwrite(tmp_path / "a.tif", movie, imagej=True, metadata={"axes": "TCYX"})
     (file,) = enhance_file(tmp_path / "a.tif", tmp_path / "b.tif", tile_size=60)
     assert np.array_equal(tifffile.imread(file), expected)
@@ -128,7 +130,7 @@ def test_each_frame_is_read_twice_and_memory_does_not_grow(recipe):
         return most
 
     peak(20)
-    assert peak(200) < peak(20) + 20 * MOVIE[0].nbytes
+    assert peak(400) < peak(100) + 20 * MOVIE[0].nbytes
 
 
 def test_z_and_time_both_help():

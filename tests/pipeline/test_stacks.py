@@ -130,7 +130,7 @@ def test_a_plane_of_nan_passes_through_and_harms_none(axes):
 
 
 def test_arrays_dask_and_files_give_the_same_pixels_and_say_which_planes_helped(tmp_path):
-    light = 20 * ndimage.gaussian_filter(cells((3, 9, 2, 70, 150)), (0, 2, 0, 0, 0))
+    light = 20 * ndimage.gaussian_filter(cells((4, 9, 2, 70, 150)), (0, 2, 0, 0, 0))
     stack, options = camera(light), {"axes": "TZCYX", "tile_size": 80}
     expected = enhance(stack, **options)
     assert np.array_equal(
@@ -141,7 +141,7 @@ def test_arrays_dask_and_files_give_the_same_pixels_and_say_which_planes_helped(
     (file,) = enhance_file(tmp_path / "a.tif", tmp_path / "b.tif", tile_size=80)
     assert np.array_equal(tifffile.imread(file), expected)
     assert (read_record(file)["neighbours"], read_record(file)["neighbours_along"]) == (3, "Z")
-    assert (read_record(file)["frames"], read_record(file)["frames_along"]) == (3, "time")
+    assert (read_record(file)["frames"], read_record(file)["frames_along"]) == (4, "time")
     turned = enhance(stack.swapaxes(0, 1), axes="ZTCYX", tile_size=80).swapaxes(0, 1)
     assert np.abs(turned - expected.astype(int)).mean() < 300
 

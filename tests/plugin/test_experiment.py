@@ -160,6 +160,10 @@ def test_denoise_only_and_what_was_removed(viewer, widget):
     assert np.array_equal(result.data, expected)
     assert result.contrast_limits == source.contrast_limits
     assert largest_difference(removed.data, stack - expected) < 1e-3
+    assert controls.denoise_only.native.isVisibleTo(widget)
+    assert controls.stack_axis.native.isVisibleTo(widget)
+    share = result.metadata["lowlight-ext"]["removed"]
+    assert f"removed {share:.2f} times the measured noise" in widget.details.removal.text()
 
 
 def test_shadows_are_offered_for_photos(viewer, widget):
