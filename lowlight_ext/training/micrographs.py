@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from lowlight_ext.formats import dispatch
 from lowlight_ext.formats.document import Series
+from lowlight_ext.image import labelled
 from lowlight_ext.image.axes import (
     ChannelAxis,
     Index,
@@ -32,10 +34,18 @@ from lowlight_ext.runs.folders import pair_by_stem
 from lowlight_ext.training.patches import POOL_SIDE
 from lowlight_ext.training.sources import Images, Picture, files_in
 
-_PIECE_PIXELS = 2**22
+AXES = "TZYX"  # Of every piece: frames that give a mean, and planes that are neighbours.
+_PIECE_PIXELS = 2**21
+_SIDE_OF_MOVIES = 192  # It leaves room for some 60 frames.
+_MOST_FRAMES = 96  # Of the means that `enhance` takes.
+_DEPTH_OF_MOVIES = 7  # As far as neighbours reach.
 SAMPLE_PIXELS = 2**23  # More than a run of a few minutes can look at closely.
 
 Item = Path | NDArray[Any]
+
+
+class Arranged(np.ndarray):
+    """A piece that has been read, and so has the `AXES`, whatever their sizes suggest."""
 
 
 class Place(NamedTuple):
@@ -61,13 +71,13 @@ class Micrographs:
     largest = POOL_SIDE
 
     def __init__(self, role: str, images: Images) -> None:
-        self.places = places_in(listed(role, images))
+        self.places = places_in(listed(role, images), movies=False)
 
     def __len__(self) -> int:
         return len(self.places)
 
     def __getitem__(self, index: int) -> list[Picture]:
-        planes = self.places[index].read().astype(np.float64)
+        planes = self.places[index].read()[0].astype(np.float64)
         if not np.isfinite(planes).all():
             raise ValueError(f"{self.places[index].name} holds NaN or infinite pixels")
         # Hot pixels would otherwise set the scale.
@@ -79,18 +89,20 @@ def listed(role: str, images: Images) -> list[tuple[str, Item]]:
     """Name each image. One array is one image, as it is for `enhance`."""
     if isinstance(images, str | os.PathLike):
         return [(str(path), path) for path in files_in(Path(images))]
-    arrays = [images] if isinstance(images, np.ndarray) else images
+    arrays: Any = [images] if hasattr(images, "shape") else images
     if not len(arrays):
         raise ValueError(f"{role} holds no images")
-    return [(f"{role}[{number}]", np.asanyarray(each)) for number, each in enumerate(arrays)]
+    arrays = [each if labelled.is_xarray(each) else np.asanyarray(each) for each in arrays]
+    return [(f"{role}[{number}]", each) for number, each in enumerate(arrays)]
 
 
-def places_in(items: Sequence[tuple[str, Item]]) -> list[Place]:
+def places_in(items: Sequence[tuple[str, Item]], *, movies: bool = True) -> list[Place]:
     places = []
     for name, item in items:
         with _opened(item) as series:
             for number, (_, layout) in enumerate(series):
-                places += [Place(name, item, number, span) for span in pieces_of(layout)]
+                spans = pieces_of(layout if movies else replace(layout, movie=None))
+                places += [Place(name, item, number, span) for span in spans]
     return places
 
 
@@ -111,25 +123,37 @@ def paired_places(low: Images, high: Images) -> list[tuple[Place, Place]]:
     return pairs
 
 
-def pieces_of(layout: Layout, stack_axis: StackAxis = "auto") -> list[Index]:
-    """Cut an image into parts of one channel, with neighbouring planes where it has some."""
+def with_roles(layout: Layout, stack_axis: StackAxis = "auto") -> Layout:
+    """Settle along which axes planes help each other, as `enhance` does."""
     method = load_method("fluorescence", torch.device("cpu"))
-    layout = settled(layout, method, stack_axis, rgba=False)
+    return settled(layout, method, stack_axis, rgba=False)
+
+
+def pieces_of(layout: Layout) -> list[Index]:
+    """Cut an image `with_roles` into parts of one channel, with the planes that help each other."""
     grid = [even_spans(size, 1) for size in layout.shape]
     side = POOL_SIDE if layout.stack is None else POOL_SIDE // 2
     for axis in (layout.y, layout.x):
-        grid[axis] = even_spans(layout.shape[axis], side)
+        grid[axis] = even_spans(
+            layout.shape[axis], side if layout.movie is None else _SIDE_OF_MOVIES
+        )
     if layout.channel is not None:
         grid[layout.channel] = even_spans(layout.channels, 1)
+    planes = _PIECE_PIXELS // (grid[layout.y][0].stop * grid[layout.x][0].stop)
     if layout.stack is not None:
-        area = grid[layout.y][0].stop * grid[layout.x][0].stop
-        grid[layout.stack] = even_spans(layout.shape[layout.stack], _PIECE_PIXELS // 2 // area)
+        depth = planes if layout.movie is None else _DEPTH_OF_MOVIES
+        grid[layout.stack] = even_spans(layout.shape[layout.stack], depth)
+        planes //= grid[layout.stack][0].stop
+    if layout.movie is not None:
+        grid[layout.movie] = even_spans(layout.shape[layout.movie], min(planes, _MOST_FRAMES))
     return list(itertools.product(*grid))
 
 
 def read_piece(image: Source, layout: Layout, span: Index) -> NDArray[Any]:
-    """Return D×H×W pixels."""
-    return layout.to_batch(unmasked(image[span]))[:, 0]
+    pixels = unmasked(image[span])
+    if layout.movie is None:
+        return layout.to_batch(pixels)[None, :, 0]
+    return layout.to_frames(pixels, layout.movie)[:, :, 0]
 
 
 def spread_sample(sizes: Sequence[int], pixels: int = SAMPLE_PIXELS) -> list[int]:
@@ -143,10 +167,20 @@ def spread_sample(sizes: Sequence[int], pixels: int = SAMPLE_PIXELS) -> list[int
 def _opened(item: Item) -> Iterator[list[tuple[Source, Layout]]]:
     if isinstance(item, Path):
         with dispatch.opened(item) as document:
-            yield [(each.pixels, _layout(each)) for each in document.series]
+            yield [(each.pixels, with_roles(_layout(each))) for each in document.series]
     else:
-        check_image(item)
-        yield [(item, find_layout(item, _short_axis(item.shape), model_named=True))]
+        pixels = labelled.pixels_of(item) if labelled.is_xarray(item) else item
+        check_image(pixels)
+        yield [(pixels, with_roles(_layout_of_array(item)))]
+
+
+def _layout_of_array(image: NDArray[Any]) -> Layout:
+    if isinstance(image, Arranged):
+        return Layout.named(image.shape, AXES)
+    short, named = _short_axis(image.shape), None
+    if labelled.is_xarray(image):
+        named = labelled.layout_of(image, "auto", short, model_named=True)
+    return named or find_layout(image, short, model_named=True)
 
 
 def _layout(series: Series) -> Layout:

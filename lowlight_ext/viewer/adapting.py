@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.atomic import write_bytes
@@ -24,13 +25,11 @@ class Adapted(NamedTuple):
 
 
 def sample_layers(layers: Sequence[Layer], stack_axis: StackAxis = "auto") -> list[NDArray[Any]]:
-    """Read as much as training looks at: planes or stacks, each of one channel."""
-    spans = [(x, span) for x in layers for span in micrographs.pieces_of(x.layout, stack_axis)]
-    chosen = micrographs.spread_sample([math.prod(shape_of(span)) for _, span in spans])
-    return [
-        micrographs.read_piece(layer.pixels, layer.layout, span)
-        for layer, span in (spans[index] for index in chosen)
-    ]
+    """Read as much as training looks at: pieces of one channel, which keep their axes' roles."""
+    images = [(x.pixels, micrographs.with_roles(x.layout, stack_axis)) for x in layers]
+    spans = [(*image, span) for image in images for span in micrographs.pieces_of(image[1])]
+    chosen = micrographs.spread_sample([math.prod(shape_of(span)) for *_, span in spans])
+    return [micrographs.read_piece(*spans[index]).view(micrographs.Arranged) for index in chosen]
 
 
 def adapt_to_layers(
@@ -54,7 +53,9 @@ def adapt_to_layers(
             progress=False,
             watch=lambda share, _: report(share),
         )
-        if gained := load_network(weights).digest != load_network(start).digest:
+        # Digests would not do, as weights of an earlier release are written in today's form.
+        new, old = (load_network(each).parameters() for each in (weights, start))
+        if gained := not all(map(torch.equal, new, old)):
             write_bytes(target, weights.read_bytes())
         picture = Path(folder, "adapted-preview.png").read_bytes()
         return Adapted(verdict(weights) or "", target if gained else None, picture)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
+import xarray as xr
 from scenes import PURE_DENOISER, camera, cells, psnr, spots
 from scipy.ndimage import gaussian_filter, zoom
 from scipy.stats import skew
@@ -11,14 +12,18 @@ from scipy.stats import skew
 from lowlight_ext import enhance, train, verdict
 from lowlight_ext.cli import main
 from lowlight_ext.networks import load_network
+from lowlight_ext.networks.store import serialise
+from lowlight_ext.noise import spectrum, synthetic
+from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.training import adapting, loop, micrographs, run
-from lowlight_ext.training.adapting import judge
-from lowlight_ext.training.adapting.noise_model import NoiseModel, grain_size
-from lowlight_ext.training.adapting.risk import risk
-from lowlight_ext.training.adapting.teacher import Teacher
+from lowlight_ext.training.adapting import examples, judge
+from lowlight_ext.training.adapting.pieces import Part, Piece
+from lowlight_ext.training.adapting.risk import refined, risk
 from lowlight_ext.training.measured import measured
 from lowlight_ext.training.stage import one_cycle
+from lowlight_ext.viewer import Layer, sample_layers
 
+BLIND = "fluorescence-1f074df50d90"  # These earlier weights take enlarged noise for structure.
 LIGHT = 15 * cells((104, 104))
 PLANE = camera(15 * cells((256, 256)))
 
@@ -41,16 +46,25 @@ def gain_stated(weights):
     return float(verdict(weights).split()[2])
 
 
+def whole(pixels):
+    piece = Piece(measured(pixels), None, "fluorescence", torch.device("cpu"))
+    return Part(piece, range(pixels.shape[2]))
+
+
+def shape_read(low):
+    return micrographs.places_in(micrographs.listed("low", low))[0].read().shape
+
+
 @pytest.fixture(scope="module")
 def on_enlarged_frames(tmp_path_factory):
-    return adapted(tmp_path_factory.mktemp("w"), low=enlarged(camera(LIGHT)), steps=80)
+    return adapted(tmp_path_factory.mktemp("w"), low=enlarged(camera(LIGHT)), init=BLIND, steps=80)
 
 
 def test_unknown_noise_is_learnt_from_noisy_images_and_the_verdict_is_true(on_enlarged_frames):
     noisy, truth = enlarged(camera(LIGHT, seed=1)), enlarged(LIGHT + 100)
     before, after = (
         psnr(enhance(noisy, model=model, **PURE_DENOISER), truth, 15)
-        for model in ("fluorescence", on_enlarged_frames)
+        for model in (BLIND, on_enlarged_frames)
     )
     assert after > psnr(noisy, truth, 15) + 6
     assert gain_stated(on_enlarged_frames) == pytest.approx(after - before, abs=3)
@@ -79,7 +93,7 @@ def test_pairs_of_files_teach_whatever_their_gain_and_offset(tmp_path):
     for role, image in (("low", noisy), ("high", enlarged(camera(300 * LIGHT, 1), 0) + 900)):
         (tmp_path / role).mkdir()
         tifffile.imwrite(tmp_path / role / "a.tif", image.astype(np.uint16))
-    weights = adapted(tmp_path, low=tmp_path / "low", high=tmp_path / "high", steps=40)
+    weights = adapted(tmp_path, low=tmp_path / "low", high=tmp_path / "high", init=BLIND, steps=40)
     result = enhance(noisy, model=weights, **PURE_DENOISER)
     assert psnr(result, truth, 15) > psnr(noisy, truth, 15) + 4
     assert "held-back pairs" in verdict(weights)
@@ -87,7 +101,7 @@ def test_pairs_of_files_teach_whatever_their_gain_and_offset(tmp_path):
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(judge, "gain", lambda *_: 1)
+    monkeypatch.setattr(judge, "gain", lambda *_: judge.Gain(1, 0))
     monkeypatch.setattr(micrographs, "SAMPLE_PIXELS", 2**16)  # So that some steps take the risk.
     options = {"low": camera(15 * cells((16, 64, 72))), "steps": 4}
 
@@ -109,6 +123,7 @@ def test_mixed_images_with_gaps_and_blank_channels(tmp_path):
         spoilt,
         np.stack([PLANE[:70], 0 * PLANE[:70]]),
         camera(9 * cells((5, 64, 64))),
+        camera(9 * cells((3, 2, 64, 64))).view(micrographs.Arranged),
         PLANE[:9],
     ]
     weights = adapted(tmp_path, low=low, val_low=[PLANE[:64]], steps=4)
@@ -142,60 +157,86 @@ def test_one_array_is_a_stack_and_a_sample_is_bounded():
     assert 1 <= sum(place.pixels for place in chosen) / micrographs.SAMPLE_PIXELS < 1.3
 
 
-@pytest.mark.parametrize("order", [0, 1, 3])
-def test_the_grain_is_that_of_the_noise_and_not_of_the_structure(order):
-    assert grain_size(torch.from_numpy(enlarged(camera(LIGHT), order))) in (3, 4)
-    assert grain_size(torch.from_numpy(camera(enlarged(LIGHT, order).clip(0))).float()) == 1
+@pytest.mark.parametrize(
+    ("axes", "expected"), [("ZYX", (1, 6)), ("TYX", (6, 1)), ("ZTYX", (5, 6)), ("CZYX", (1, 5))]
+)
+def test_files_xarrays_and_layers_keep_the_roles_of_their_axes(axes, expected, tmp_path):
+    image, names = np.zeros((*(6, 5)[: len(axes) - 2], 64, 70), np.uint8), list(axes.lower())
+    tifffile.imwrite(tmp_path / "a.ome.tif", image, metadata={"axes": axes})
+    layers = sample_layers([Layer([image], {"axis_labels": names})])
+    for low in (tmp_path / "a.ome.tif", xr.DataArray(image, dims=names), layers):
+        assert shape_read(low) == (*expected, 64, 70)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 6), (6, 1), (3, 4)])
+def test_patches_are_denoised_as_the_pipeline_denoises_them(shape):
+    part = whole(camera(15 * cells((64, 64)) + np.zeros((*shape, 1, 1))))
+    network = load_network("fluorescence")
+    batch = examples.draw(np.random.default_rng(0), [part], network, 6, 6)
+    with torch.no_grad():
+        errors = batch.weights * (batch.denoised(network) - batch.goals).square()
+    assert errors.mean() < 0.01
 
 
 @pytest.mark.parametrize(
-    "name", ["scientific/xy_12bit__saturated_plant", "micrographs/stacks/colloids_brightfield_tyx"]
+    ("shape", "sigma"), [((1, 1, 256), 0), ((1, 1, 256), 0.6), ((8, 1, 96), 0)]
 )
-def test_a_dense_specimen_is_not_taken_for_coarse_noise(name, data):
-    (place,) = micrographs.places_in(micrographs.listed("low", data / f"{name}.tif"))
-    values = measured(place.read()).values
-    assert grain_size(values[len(values) // 2]) > 1
-    assert Teacher("fluorescence", torch.device("cpu")).best_grain([values]) == 1
+def test_the_true_gain_lies_within_the_stated_margin(shape, sigma, tmp_path):
+    light = 15 * cells((shape[2], 256)) + np.zeros((*shape[:2], 1, 1))
+    noisy = light + gaussian_filter(camera(light) - light, (0, 0, sigma, sigma))
+    network = load_network("fluorescence")
+    network.network.last.weight.data *= 0.6
+    (timid := tmp_path / "timid").write_bytes(serialise(network, {}))
+    before, after = (
+        psnr(enhance(noisy, model=model, axes="TZYX", **PURE_DENOISER), light + 100, 15)
+        for model in (timid, "fluorescence")
+    )
+    gain = judge.gain(timid, "fluorescence", [part := whole(noisy)])
+    assert abs(gain.value - (after - before)) < gain.margin < gain.value
+    assert judge.gain(timid, timid, [part]) == (0, 0)
 
 
-@pytest.mark.parametrize(("sigmas", "fixed"), [((0, 0), 0), ((0, 1.0), 0), ((1.5, 0.7), 0.5)])
-def test_made_noise_is_like_the_measured(sigmas, fixed):
+@pytest.mark.parametrize("sigmas", [(0, 0), (0, 1.0), (1.5, 0.7)])
+def test_synthetic_noise_is_like_the_measured(sigmas):
     rng, clean = np.random.default_rng(0), torch.from_numpy(cells((1, 160, 160))).float()
     clean = clean.expand(8, -1, -1)
-    white = rng.normal(size=clean.shape) * (1 - fixed) ** 0.5
-    white += rng.normal(size=clean.shape[1:]) * fixed**0.5
-    real = torch.from_numpy(gaussian_filter(white, (0, *sigmas))).float() * (0.2 + clean).sqrt()
-    made = NoiseModel.measured(clean + real, clean, clean >= 0).drawn(rng, clean)
+    even = torch.from_numpy(gaussian_filter(rng.normal(size=clean.shape), (0, *sigmas))).float()
+    even /= even.std()
+    bands = tuple(spectrum.measured(even).mean(0).flatten().tolist())
+    model, real = NoiseModel(0.02, 0.002, spectrum=bands), even * (0.0004 + 0.002 * clean).sqrt()
+    drawn = synthetic.noise_on(rng, model, clean)
     for part in (clean < 0.01, clean > 0.3):
-        assert float(made[part].std() / real[part].std()) == pytest.approx(1, abs=0.08)
+        assert float(drawn[part].std() / real[part].std()) == pytest.approx(1, abs=0.08)
     for axis in range(3):
-        one, other = (float((x * x.roll(1, axis)).mean() / x.var()) for x in (made, real))
+        one, other = (float((x * x.roll(1, axis)).mean() / x.var()) for x in (drawn, real))
         assert one == pytest.approx(other, abs=0.05)
 
 
 def test_sparse_photons_get_skewed_noise_and_no_probes_where_there_are_none():
-    rng, clean = np.random.default_rng(0), torch.from_numpy(0.5 + 9 * cells((1, 256, 256))).float()
-    noisy = torch.from_numpy(rng.poisson(clean)).float()
-    model, dark = NoiseModel.measured(noisy, clean, clean > 0), clean < 0.6
-    assert skew(model.drawn(rng, clean)[dark]) == pytest.approx(skew(noisy[dark]), abs=0.25)
-    probes = model.probes(rng, noisy)
+    rng, clean = np.random.default_rng(0), torch.from_numpy(9 * cells((1, 256, 256))).float()
+    noisy = torch.from_numpy(rng.poisson(clean + 0.5)).float()
+    model, dark = NoiseModel(0.5**0.5, 1, quantum=1), clean < 0.1
+    drawn = synthetic.noise_on(rng, model, clean)
+    assert skew(drawn[dark]) == pytest.approx(skew(noisy[dark]), abs=0.25)
+    probes = synthetic.probes_for(rng, model, noisy - 0.5)
     assert probes[noisy == 0].var() < 0.1
     assert float(probes[noisy == 3].var()) == pytest.approx(3, rel=0.15)
 
 
-def test_slightly_correlated_noise_keeps_a_grain_of_one():
-    light = 15 * cells((256, 256))
-    noisy = light + gaussian_filter(camera(light) - light, 0.6)
-    teacher = Teacher("fluorescence", torch.device("cpu"))
-    assert teacher.best_grain([measured(noisy[None]).values]) == 1
+def test_a_noise_model_that_leans_low_is_refined():
+    rng, clean = np.random.default_rng(0), torch.from_numpy(30 * cells((1, 256, 256))).float()
+    noise, low = torch.from_numpy(camera(clean.numpy()) - 100.0) - clean, NoiseModel(1.6, 0.7)
+    probes = synthetic.probes_for(rng, low, clean + noise)
+    model = refined(low, clean, clean >= 0, noise.float(), probes, 0 * probes)
+    assert (model.deviation, model.gain) == pytest.approx((2, 1), rel=0.08)
 
 
 def test_the_risk_is_the_true_error_plus_the_variance():
-    def blur(batch):
-        return torch.from_numpy(gaussian_filter(batch.numpy(), (0, 0, 0.6, 0.6)))
+    def blur(plane):
+        return torch.from_numpy(gaussian_filter(plane.numpy(), 0.6))
 
-    clean = torch.from_numpy(30 * cells((1, 1, 400, 400)))
+    clean = torch.from_numpy(30 * cells((400, 400)))
     noise, probes = torch.from_numpy(np.random.default_rng(0).normal(size=(2, *clean.shape)))
     error = (blur(clean + noise) - clean).square().mean()
-    estimate = risk(blur, clean + noise, probes)[0].mean() - 1
+    estimate = risk(clean + noise - blur(clean + noise), probes, blur(probes)).mean() - 1
     assert abs(estimate - error) < 0.04

@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence, load_network
-from lowlight_ext.networks.fluorescence import Stack
 from lowlight_ext.networks.store import serialise
 from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import fluorescence, micrographs
@@ -22,20 +20,20 @@ from lowlight_ext.training.adapting import judge
 from lowlight_ext.training.adapting.examples import Batch, draw
 from lowlight_ext.training.adapting.pieces import Part, Piece, fitted
 from lowlight_ext.training.adapting.risk import risk
-from lowlight_ext.training.adapting.teacher import Teacher
 from lowlight_ext.training.measured import Measured, measured
 from lowlight_ext.training.sources import Images
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 _FEWEST_PIXELS, _SHORTEST_SIDE = 256 * 256, 64
 STEPS = 1200
-_HELD_BACK = 5  # One plane or row in so many.
-_REAL, _MADE = 4, 4  # Patches in a batch.
+_HELD_BACK = 5  # One row in so many.
+_REAL, _BATCH = 4, 8  # Patches. The others of a batch get synthetic noise.
 _SHOWN = 192  # The side of the pictures. A larger one would be shrunk until no difference shows.
-_RATE, _RATE_FOR_WIDE_GRAIN = 3e-4, 1e-3
-# So many steps rehearse the first training, which keeps dim spots and other specimens in mind.
-# Its loss is about this many times as steep.
-_REHEARSED, _STEEPER = 0.15, 12
+_RATE, _RATE_IF_BLIND = 3e-4, 1e-3  # Those weights have yet to learn to use what they are told.
+_PROBE = 0.3  # Of the noise's deviation. A smaller one would drown in bfloat16's rounding.
+# So many steps rehearse the first training, which keeps dim spots, sharp structure and the other
+# kinds of stacks in mind. Its loss is about this many times as steep.
+_REHEARSED, _STEEPER = 0.2, 12
 
 
 class Adaptation:
@@ -61,9 +59,8 @@ class Adaptation:
                 f"of at least {_SHORTEST_SIDE}×{_SHORTEST_SIDE} that are not blank, and low has "
                 f"{count:,}"
             )
-        teacher = Teacher(weights, setting.device)
-        self._grain = teacher.best_grain([own.values for own, _ in sample])
-        pieces = [Piece(*each, teacher, self._grain) for each in sample]
+        teacher = "fluorescence" if start.is_blind else weights
+        pieces = [Piece(*each, teacher, setting.device) for each in sample]
         splits = list(map(_split, pieces))
         self._held_back = [parts[0] for parts in splits]
         self._trained = [part for parts in splits for part in parts[1:]]
@@ -75,10 +72,9 @@ class Adaptation:
                     f"val_low has no plane of {_SHORTEST_SIDE}×{_SHORTEST_SIDE} pixels"
                 )
             self._trained = list(map(_whole, pieces))
-            self._held_back = [_whole(Piece(*each, teacher, self._grain)) for each in others]
+            self._held_back = [_whole(Piece(*each, teacher, setting.device)) for each in others]
         # Learning from the noisy pixels themselves would learn the noise of a few by heart.
-        unbiased = not self._paired and self._grain == 1
-        self._share_of_risk = unbiased * 0.7 * min(count / micrographs.SAMPLE_PIXELS, 1)
+        self._share_of_risk = 0 if self._paired else 0.7 * min(count / micrographs.SAMPLE_PIXELS, 1)
         generated = replace(setting, low=None, high=None)
         self._rehearsal = fluorescence.stages(network, generated)[0].loss
 
@@ -87,7 +83,7 @@ class Adaptation:
 
         Without references, its loss would be too uncertain to choose weights by.
         """
-        rate = one_cycle(_RATE if self._grain == 1 else _RATE_FOR_WIDE_GRAIN)
+        rate = one_cycle(_RATE_IF_BLIND if self._start.is_blind else _RATE)
         stage = Stage("adapting", self._network, self._loss, STEPS, rate, orthogonal=True)
         return stage, replace(stage, loss=self._held_back_loss) if self._paired else None
 
@@ -95,60 +91,58 @@ class Adaptation:
         """Put the starting weights back unless the new ones are better, and say which it is."""
         with tempfile.TemporaryDirectory() as folder:
             (adapted := Path(folder, "adapted")).write_bytes(serialise(self._network, {}))
-            before, after = (Teacher(each, self._device) for each in (self._weights, adapted))
-            gain = judge.gain(before, after, self._held_back)
+            gain = judge.gain(self._weights, adapted, self._held_back)
+        figure = f"{gain.value:.2f} ± {gain.margin:.2f} dB"
         judged = "measured on held-back pairs" if self._paired else "estimated on held-back data"
-        if not gain:
-            self._network.load_state_dict(self._start.state_dict())
-            return f"Adapting gained nothing ({judged}), so the starting weights were kept."
-        return f"Adapting gained {gain:.2f} dB ({judged}): {1 - 10 ** (-gain / 20):.1%} less error."
+        if gain.is_clear:
+            less = 1 - 10 ** (-gain.value / 20)
+            return f"Adapting gained {figure} ({judged}): {less:.1%} less error."
+        self._network.load_state_dict(self._start.state_dict())
+        kept = "so the starting weights were kept"
+        return f"Adapting gained nothing for certain ({figure}, {judged}), {kept}."
 
     def before_and_after(self, adapted: Path) -> list[NDArray[Any]]:
         """Return the middle of a plane, as the starting weights and the new ones enhance it."""
-        part = self._held_back[0]
-        planes = part.piece.own.values.numpy()
-        options: dict[str, Any] = {"channel_axis": None, "device": str(self._device)}
+        planes = self._held_back[0].piece.own.values.numpy()
+        options: dict[str, Any] = {"axes": micrographs.AXES, "device": str(self._device)}
         results = (enhance(planes, model=each, **options) for each in (self._weights, adapted))
-        rows, columns = (slice(max(side - _SHOWN, 0) // 2, None) for side in planes.shape[1:])
-        plane = part.planes[len(part.planes) // 2]
-        return [result[plane, rows, columns][:_SHOWN, :_SHOWN] for result in results]
+        rows, columns = (slice(max(side - _SHOWN, 0) // 2, None) for side in planes.shape[2:])
+        frame, z = (size // 2 for size in planes.shape[:2])
+        return [result[frame, z, rows, columns][:_SHOWN, :_SHOWN] for result in results]
 
     def _loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        if self._grain == 1 and rng.random() < _REHEARSED:
+        if rng.random() < _REHEARSED:
             # The same few specimens serve, as making more would take much of the time.
-            (error,) = self._rehearsal(0, rng).values()
-            return {"made": error / _STEEPER}
-        batch = self._on_device(draw(rng, self._trained, self._network, real=_REAL, made=_MADE))
+            return {"rehearsal": torch.stack([*self._rehearsal(0, rng).values()]).sum() / _STEEPER}
+        batch = self._on_device(draw(rng, self._trained, self._network, _REAL, _BATCH))
         if rng.random() < self._share_of_risk:
-            real, made = (
+            real, synthetic = (
                 Batch(*(x[part] for x in batch)) for part in (slice(_REAL), slice(_REAL, None))
             )
-            denoise = partial(_denoised, self._network, noise=real.noise.repeat(2, 1))
-            both = risk(denoise, real.inputs, real.probes)[:, :, 0]
-            risks, errors = (real.weights * both).mean(dim=(1, 2, 3))
-            # The gradient is the risk's. The value is the error's, which means more in a plot.
-            shown = errors.detach() + (risks - risks.detach())
-            return {"real": shown, "made": _softened(_errors(self._network, made))}
+            errors = _errors(self._network, synthetic)
+            return {"real": _risk(self._network, real), "synthetic": _softened(errors)}
         errors = _errors(self._network, batch)
-        return {"real": _softened(errors[:_REAL]), "made": _softened(errors[_REAL:])}
+        return {"real": _softened(errors[:_REAL]), "synthetic": _softened(errors[_REAL:])}
 
     def _held_back_loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = self._on_device(draw(rng, self._held_back, self._network, real=_REAL))
+        batch = self._on_device(draw(rng, self._held_back, self._network, _REAL, _REAL))
         return {"real": _softened(_errors(self._network, batch))}
 
     def _on_device(self, batch: Batch) -> Batch:
         return Batch(*(each.to(self._device) for each in batch))
 
 
-def _denoised(network: Fluorescence, inputs: Tensor, noise: Tensor) -> Tensor:
-    count, depth = inputs.shape[:2]
-    around = torch.arange(count * depth).view(count, depth)
-    return network(inputs.flatten(0, 1)[:, None], Stack(around, noise) if depth > 1 else None)
-
-
 def _errors(network: Fluorescence, batch: Batch) -> Tensor:
-    errors = _denoised(network, batch.inputs, batch.noise)[:, 0] - batch.goals
-    return (batch.weights * errors.square()).mean(dim=(1, 2))
+    return (batch.weights * (batch.denoised(network) - batch.goals).square()).mean(dim=(1, 2, 3))
+
+
+def _risk(network: Fluorescence, batch: Batch) -> Tensor:
+    """The gradient is the risk's. The value is the noise that gets through, to show in a plot."""
+    both = torch.stack([batch.denoised(network, step) for step in (_PROBE, -_PROBE)])
+    noisy, probes = (each[:, each.shape[1] // 2, None] for each in (batch.noisy, batch.probes))
+    responses = (both[0] - both[1]) / (2 * _PROBE)
+    loss = (batch.weights * risk(both - noisy, probes, responses)).mean()
+    return (batch.weights * probes * responses).mean().detach() + (loss - loss.detach())
 
 
 def _softened(errors: Tensor) -> Tensor:
@@ -167,7 +161,7 @@ def _sample(low: Images, high: Images | None) -> list[tuple[Measured, Measured |
     for index in micrographs.spread_sample([place.pixels for place, _ in pairs]):
         place, partner = pairs[index]
         pixels = place.read()
-        if min(pixels.shape[1:]) < _SHORTEST_SIDE or not (own := measured(pixels)):
+        if min(pixels.shape[2:]) < _SHORTEST_SIDE or not (own := measured(pixels)):
             continue
         if partner is None:
             sample.append((own, None))
@@ -177,18 +171,17 @@ def _sample(low: Images, high: Images | None) -> list[tuple[Measured, Measured |
 
 
 def _whole(piece: Piece) -> Part:
-    return Part(piece, list(range(piece.shape[0])), range(piece.shape[1]))
+    return Part(piece, range(piece.shape[2]))
 
 
 def _split(piece: Piece) -> list[Part]:
-    """Return what is held back, which is some planes or else some rows, and then the rest."""
-    whole = _whole(piece)
-    if len(whole.planes) >= _HELD_BACK:
-        held = whole.planes[_HELD_BACK // 2 :: _HELD_BACK]
-        rest = [plane for plane in whole.planes if plane not in held]
-        return [replace(whole, planes=held), replace(whole, planes=rest)]
-    rows, count = whole.rows, max(len(whole.rows) // _HELD_BACK, _SHORTEST_SIDE // 2)
+    """Return the rows that are held back, and then the rest.
+
+    Whole planes would not do, as their noise reaches the other planes' results.
+    """
+    rows = range(piece.shape[2])
+    count = max(len(rows) // _HELD_BACK, _SHORTEST_SIDE // 2)
     # The middle is the most typical, if it leaves room for patches on both sides.
     start = (len(rows) - count) // 2 if len(rows) - count >= 2 * _SHORTEST_SIDE else 0
     spans = rows[start : start + count], rows[:start], rows[start + count :]
-    return [replace(whole, rows=span) for span in spans if span]
+    return [Part(piece, span) for span in spans if span]

@@ -1,4 +1,4 @@
-"""Batches of patches from the pieces, as they are and under made noise."""
+"""Batches of patches from the pieces, as they are and under synthetic noise."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,87 +6,93 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lowlight_ext.networks import Fluorescence
-from lowlight_ext.training.adapting.noise_model import NoiseModel
+from lowlight_ext.networks.fluorescence import MEAN_CELL, Mean, Stack
+from lowlight_ext.noise import synthetic
+from lowlight_ext.noise.model import between_planes
 from lowlight_ext.training.adapting.pieces import Part
-from lowlight_ext.training.fluorescence import scenes
+from lowlight_ext.training.fluorescence import events
+from lowlight_ext.training.fluorescence.chance import Chance
 
 _SIDE = 64
 _WITH_SPOTS = 0.4
-_ALONE = 0.12  # The share of a stack's batches without neighbours, as its planes may come so too.
+# The share of a stack's synthetic patches without neighbours, and of a movie's without its mean,
+# as their planes may come alone too.
+_ALONE = 0.15
 
 
 class Batch(NamedTuple):
-    """The first two are N×D×H×W, and the next two of the middle planes."""
+    """The first two are N×D×H×W, and the next three N×1×H×W, of the middle planes."""
 
-    inputs: Tensor
+    noisy: Tensor
     probes: Tensor
-    """For the `risk` of real patches."""
     goals: Tensor
     weights: Tensor
     """They bring the noise to a variance of about 1."""
-    noise: Tensor
-    """As `Stack` has it."""
+    others: Tensor
+    """The mean of the other frames."""
+    share: Tensor
+    """Each patch's own in the mean of all frames."""
+    told: Tensor
+
+    def denoised(self, network: Fluorescence, probed: float = 0) -> Tensor:
+        noisy = self.noisy + probed * self.probes
+        count, depth, side, _ = noisy.shape
+        around, cells = torch.arange(count * depth).view(count, depth), side // MEAN_CELL
+        stack = Stack(around, between_planes(self.told)) if depth > 1 else None
+        mean = self.others.lerp(noisy[:, depth // 2, None], self.share)
+        shares = self.share.expand(-1, 1, cells, cells)
+        return network(noisy.flatten(0, 1)[:, None], self.told, stack, Mean(mean, shares))
 
 
 def draw(
-    rng: np.random.Generator,
-    parts: Sequence[Part],
-    network: Fluorescence,
-    *,
-    real: int,
-    made: int = 0,
+    rng: np.random.Generator, parts: Sequence[Part], network: Fluorescence, real: int, count: int
 ) -> Batch:
-    """Return `real` patches, and then `made` ones."""
+    """Return `count` patches, of which so many are `real` and the rest synthetic."""
     sizes = np.array([part.pixels for part in parts], float)
-    stacked = np.array([part.piece.shape[0] > 1 for part in parts])
+    stacked = np.array([part.piece.shape[1] > 1 for part in parts])
     in_stack = stacked[rng.choice(len(parts), p=sizes / sizes.sum())]
     sizes *= stacked == in_stack
-    chosen = [parts[index] for index in rng.choice(len(parts), real + made, p=sizes / sizes.sum())]
+    chosen = [parts[index] for index in rng.choice(len(parts), count, p=sizes / sizes.sum())]
     side = min(_SIDE, *(part.side for part in chosen)) // network.alignment * network.alignment
-    reach = network.neighbours * bool(in_stack and not (made and rng.random() < _ALONE))
-    examples = [
-        _example(rng, part, reach, side, index >= real) for index, part in enumerate(chosen)
-    ]
+    reach = network.neighbours * bool(in_stack and not (count > real and rng.random() < _ALONE))
+    examples = [_example(rng, part, reach, side, n < real) for n, part in enumerate(chosen)]
     return Batch(*(torch.stack(column) for column in zip(*examples, strict=True)))
 
 
-def _example(rng: np.random.Generator, part: Part, reach: int, side: int, made: bool) -> Batch:
-    planes, (depth, _, width) = part.piece.planes, part.piece.shape
-    middle = part.planes[rng.integers(len(part.planes))]
+def _example(rng: np.random.Generator, part: Part, reach: int, side: int, real: bool) -> Batch:
+    planes, (frames, depth, _, width) = part.piece.planes, part.piece.shape
+    frame, z, left = (int(rng.integers(size)) for size in (frames, depth, width - side + 1))
     top = part.rows[rng.integers(len(part.rows) - side + 1)]
-    left = int(rng.integers(width - side + 1))
     # At the ends of a stack, the planes are mirrored.
-    around = np.pad(np.arange(depth), reach, mode="reflect")[middle : middle + 2 * reach + 1]
-    window = np.s_[around.min() : around.max() + 1, top : top + side, left : left + side]
-    around, middle = around - around.min(), middle - around.min()
+    around = np.pad(np.arange(depth), reach, mode="reflect")[z : z + 2 * reach + 1]
+    distinct, around = np.unique(around, return_inverse=True)
+    area, middle = np.s_[top : top + side, left : left + side], int(around[reach])
+    noisy, goal, valid = (each[frame, distinct[0] : distinct[-1] + 1, *area] for each in planes[:3])
+    noise, told = planes.noise, part.piece.own.noise.told()[0]
+    weights = valid[middle] / noise.variance(goal[middle]).mean()
 
-    goal = (planes.clean if made else planes.goal)[window]
-    weights = planes.valid[window][middle] / planes.model.variance(goal[middle]).mean()
-    if made and rng.random() < _WITH_SPOTS:
-        light, emphasis = _spots(rng, goal, middle, planes.model, part.piece.grain)
-        goal, weights = goal + light, weights * emphasis
-    inputs = goal + planes.model.drawn(rng, goal) if made else planes.noisy[window]
-    probe = torch.zeros_like(inputs) if made else planes.model.probes(rng, inputs)
+    own, mean = (noisy if real else goal)[middle], part.piece.means[not real][z, *area]
+    others = mean + (mean - own) / max(frames - 1, 1)
+    if real:
+        probes = synthetic.probes_for(rng, noise, noisy)
+    else:
+        if rng.random() < _WITH_SPOTS:
+            # The starting weights have dimmed the real ones, and would pass that on.
+            deviations = noise.variance(own).sqrt() * max(float(told[2]), 1)
+            half = max(middle, len(goal) - 1 - middle)
+            spots = events.dim_spots(
+                Chance(rng, 1, goal.device), deviations[None, None], 2 * half + 1
+            )
+            goal = goal + spots.light[0, half - middle :][: len(goal)]
+            others, weights = others + spots.others[0, 0], weights * (1 + spots.emphasis[0, 0])
+        frames = 1 if rng.random() < _ALONE else frames
+        drawn = synthetic.noise_on(rng, noise, torch.cat([goal, others[None]]))
+        noisy, others = goal + drawn[:-1], others + drawn[-1] / max(frames - 1, 1) ** 0.5
+        probes = torch.zeros_like(noisy)
 
-    flips, turned = [axis for axis in (-2, -1) if rng.random() < 0.5], rng.random() < 0.5
-    order = around[:: rng.choice([1, -1])].tolist()
-    pictures = (inputs[order], probe[order], goal[middle], weights)
-    views = [(each.mT if turned else each).flip(flips) for each in pictures]
-    return Batch._make([*views, torch.tensor(part.piece.own.noise.in_stacks())])
-
-
-def _spots(
-    rng: np.random.Generator, scene: Tensor, middle: int, model: NoiseModel, grain: int
-) -> tuple[Tensor, Tensor]:
-    """The teacher has dimmed the real ones, and would pass that on. They are as wide as a grain."""
-    depth, side = scene.shape[:2]
-    reach = max(middle, depth - 1 - middle)
-    deviations = model.variance(scene[middle, ::grain, ::grain]).sqrt()
-    light, emphasis = scenes.dim_spots(rng, deviations, 2 * reach + 1)
-    both = torch.cat([light[reach - middle :][:depth], emphasis[None]])[None]
-    if grain > 1:
-        both = F.interpolate(both, scale_factor=grain, mode="bicubic")[..., :side, :side]
-    return both[0, :-1], both[0, -1]
+    flips, order = [a for a in (-2, -1) if rng.random() < 0.5], around[:: rng.choice([1, -1])]
+    stacks = [each[order.tolist()].flip(flips) for each in (noisy, probes)]
+    middles = [each[None].flip(flips) for each in (goal[middle], weights, others)]
+    return Batch._make([*stacks, *middles, torch.full((1, 1, 1), 1 / frames), told])

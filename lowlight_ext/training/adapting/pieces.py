@@ -1,62 +1,73 @@
 """Pieces of the user's images, with what they are to become."""
 
+import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from lowlight_ext.methods.fluorescence.defects import without_defects
 from lowlight_ext.methods.fluorescence.denoiser import KNEE
 from lowlight_ext.networks.fluorescence import compress
 from lowlight_ext.networks.layers import shrink
-from lowlight_ext.training.adapting.noise_model import NoiseModel
-from lowlight_ext.training.adapting.teacher import Teacher
+from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.noise.synthetic import probes_for
+from lowlight_ext.training.adapting.risk import refined
 from lowlight_ext.training.measured import Measured
 
-_DEFECT = 10  # In deviations. The network never sees hot pixels that stand out so far.
+NUDGE = 0.1  # The size of a probe through the pipeline. A larger one would set off the bound.
 _ALIKE = 0.5  # The least correlation between the two images of a pair, when shrunk.
 _CLEANER = 0.7  # The most noise that a long exposure may have, against the short one's.
+# The mirrored axes and the shift of each further view. None is turned, as noise has a direction.
+_VIEWS = [((-1,), (1, 2)), ((-2, 1), (2, 1)), ((-1, -2), (3, 3))]
 
 
 def fitted(long: Measured, short: Measured, names: str) -> Measured:
-    """Give a long exposure the gain and offset of the short one, and check that it fits it."""
+    """Check that a long exposure fits the short one, and give it the gain and offset of that."""
+
+    def means(planes: Tensor) -> Tensor:
+        return shrink(planes.float(), 4)
+
     valid = long.valid & short.valid
     # Noise in the long exposure would flatten the slope, and hardly any is left in means.
-    whole = shrink(valid.float(), 4) == 1
-    x, y = (shrink(compress(each.values, KNEE), 4)[whole].double() for each in (long, short))
+    whole = means(valid) == 1
+    x, y = (means(compress(each.values, KNEE))[whole].double() for each in (long, short))
     (variance, covariance), (_, other) = torch.cov(torch.stack([x, y])).tolist()
     if not covariance > _ALIKE * (variance * other) ** 0.5:
         raise ValueError(f"{names} do not show the same: a pair must be aligned")
-    inside = (long.values.abs() < KNEE).float()
-    whole &= shrink(inside, 4) == 1
-    x, y = (shrink(each.values, 4)[whole].double() for each in (long, short))
+    whole &= means(long.values.abs() < KNEE) == 1
+    x, y = (means(each.values)[whole].double() for each in (long, short))
     gain, offset = map(float, np.polyfit(x.numpy(), y.numpy(), 1))
     if gain * long.typical_noise > _CLEANER * short.typical_noise:
         raise ValueError(
             f"of {names}, the second is not much cleaner than the first: pass noisy images as "
             "`low` alone"
         )
-    return Measured(long.values * gain + offset, valid, long.noise)
+    return long._replace(values=long.values * gain + offset, valid=valid)
 
 
 class Planes(NamedTuple):
+    """T×Z×H×W, as the network sees them."""
+
     noisy: Tensor
     goal: Tensor
-    """What `noisy` is to become."""
-    clean: Tensor
-    """The same without any noise of its own, to add made noise to."""
+    """What `noisy` is to become, and what gets synthetic noise."""
     valid: Tensor
-    model: NoiseModel
+    noise: NoiseModel
+    """As it is. The network is told that of the analysis, as it will be in use."""
 
 
 @dataclass(frozen=True)
 class Piece:
     own: Measured
     reference: Measured | None
-    teacher: Teacher
-    grain: int
+    teacher: str | os.PathLike[str]
+    """The weights that give the goal, if there is no reference."""
+    device: torch.device
 
     @property
     def shape(self) -> torch.Size:
@@ -65,36 +76,43 @@ class Piece:
     @cached_property
     def planes(self) -> Planes:
         """They take a while, so each piece waits until it is first drawn."""
-        noisy, valid, _ = self.own
+        values, valid, told, _ = self.own
+        noisy = without_defects(values.flatten(0, 1), told).view_as(values)
+        probes = probes_for(np.random.default_rng(0), told, noisy)
         if self.reference is None:
-            goal = clean = self.teacher.estimate(noisy, self.grain)
+            denoise = partial(self.own.denoised, device=self.device)
+            first, nudged = (denoise(x, "fluorescence") for x in (noisy, noisy + NUDGE * probes))
+            passed = (nudged - first) / NUDGE
+            # The mean of mirrored and shifted views is a better estimate, as their errors differ.
+            goal = denoise(noisy, self.teacher)
+            for axes, (top, left) in _VIEWS:
+                seen = F.pad(noisy.flip(axes), (left, 0, top, 0), mode="reflect")
+                goal += denoise(seen, self.teacher)[..., top:, left:].flip(axes)
+            goal /= len(_VIEWS) + 1
         else:
-            goal, valid, _ = self.reference
-            clean = self.teacher.one_pass(goal)
-        noisy, goal, clean = (compress(each, KNEE) for each in (noisy, goal, clean))
-        errors = noisy - goal
-        most = _DEFECT * NoiseModel.measured(noisy, goal, valid).variance(goal).sqrt()
-        noisy = noisy.where(errors.abs() < most, goal)
-        model = NoiseModel.measured(noisy, goal, valid)
-        if self.reference is None:
-            made = goal + model.drawn(np.random.default_rng(0), goal)
-            estimate = self.teacher.one_pass(made, self.grain)
-            model = model.corrected(NoiseModel.measured(made, estimate, valid))
-        return Planes(noisy, goal, clean, valid, model)
+            goal, valid = self.reference[:2]
+            first, passed = goal, torch.zeros_like(goal)
+        noise = refined(told, goal, valid & (goal.abs() < KNEE), noisy - first, probes, passed)
+        return Planes(compress(noisy, KNEE), compress(goal, KNEE), valid, noise)
+
+    @cached_property
+    def means(self) -> tuple[Tensor, Tensor]:
+        """Of the noisy frames, and of their goals."""
+        return self.planes.noisy.mean(0), self.planes.goal.mean(0)
 
 
 @dataclass(frozen=True)
 class Part:
-    """Some planes and rows of a piece."""
+    """Some rows of all planes of a piece."""
 
     piece: Piece
-    planes: list[int]
     rows: range
 
     @property
     def pixels(self) -> int:
-        return len(self.planes) * len(self.rows) * self.piece.shape[2]
+        frames, depth, _, width = self.piece.shape
+        return frames * depth * len(self.rows) * width
 
     @property
     def side(self) -> int:
-        return min(len(self.rows), self.piece.shape[2])
+        return min(len(self.rows), self.piece.shape[3])
