@@ -107,14 +107,17 @@ class Merge(nn.Module):
         scores = self.chain(self._scores, features).float().contiguous()
         odds = 1.5 * (2 * scores - 0.5).clamp_min(-20).sigmoid()
         odds = odds * trust  # Against the plane's own 1.
+        middle = around.shape[1] // 2
+        others = torch.cat([around[:, :middle], around[:, middle + 1 :]], dim=1)
         if present is not None:
-            before, after = around[:, : around.shape[1] // 2], around[:, around.shape[1] // 2 + 1 :]
-            odds = odds * present[torch.cat([before, after], dim=1), 0]
+            odds = odds * present[others, 0]
         total = 1 + odds.sum(1, keepdim=True)
-        # A copy of the plane itself, as at the end of a mirrored stack, takes no noise away.
-        copies = odds * (features[:, : odds.shape[1]] < _COPY)
-        left = (1 + copies.sum(1, keepdim=True)).square() + (odds - copies).square().sum(1, True)
-        return *self.mean(planes, around, odds / total), (left / total.square()).detach()
+        # Copies of one plane, as at the end of a mirrored stack, share their noise.
+        copies = odds.detach() * (features[:, : odds.shape[1]] < _COPY)
+        rest, same = (odds.detach() - copies).flatten(2), others[:, :, None] == others[:, None]
+        shared = (rest * (same.to(rest) @ rest)).sum(1).view_as(total)
+        left = ((1 + copies.sum(1, keepdim=True)).square() + shared) / total.detach().square()
+        return *self.mean(planes, around, odds / total), left
 
     def _scores(self, features: Tensor) -> Tensor:
         near = self.first(features)

@@ -8,7 +8,7 @@ from lowlight_ext.methods.fluorescence.levels import Levels, quantile
 
 # In noise deviations. From black to white it is at least the first, so that a blank field stays
 # dark, and at least the second if the contrast is beyond what noise gives, so that dim cells show.
-_LEAST_SPANS, _CONTRASTS = (8, 2.2), (0.62, 0.85)
+_LEAST_SPANS, _CONTRASTS = (8, 1.9), (0.62, 0.85)
 _BACKGROUND = 0.13  # The most that the top of the darkest fifth may reach.
 _HAZE = 0.1  # What the typical background should not exceed.
 _STRUCTURE = 0.42  # What structure should reach on average.
@@ -33,7 +33,8 @@ def choose_range(levels: Levels) -> Range:
     contrast = levels.contrast / (max(levels.noise, levels.model.quantum) or np.inf)
     least = float(np.interp(contrast, _CONTRASTS, _LEAST_SPANS)) * levels.noise
     white = max(levels.brightest, black + least, black + levels.model.quantum / 2)
-    if not _has_dark_background(levels, (darkest, white)):
+    wide = max(white, black + _LEAST_SPANS[0] * levels.noise)
+    if not _has_dark_background(levels, (darkest, wide)):
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.
     uneven = (quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)

@@ -27,6 +27,7 @@ _STEPS = 36_000
 _MICROGRAPHS = 128  # So many pieces are held at a time.
 _VOLUMES = 0.18  # The share of the batches that have neighbours along Z.
 _MOVIES, _MOVIES_OF_VOLUMES = 0.48, 0.2  # The shares of their examples that have a mean.
+_SPECKLED = 0.035
 _FALSE_SPOTS = 0.6  # Their weight in blank fields. More leaves more noise there, and fewer spots.
 _NOISY, _CHECKED = 0.03, 16  # Noise against the range, and of how many pieces it is measured.
 
@@ -76,8 +77,11 @@ def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> T
     (count, depth, side, _), cells = batch.noisy.shape, batch.noisy.shape[2] // MEAN_CELL
     floor, gain, spectra = _as_measured(chance, batch)
     told = torch.cat([floor[:, None], gain[:, None], spectrum.factors(spectra)], dim=1)
-    around = torch.arange(count * depth).view(count, depth)
-    stack = Stack(around, between_planes(told)) if depth > 1 else None
+    stack = (
+        Stack(examples.around(chance.rng, count, depth), between_planes(told))
+        if depth > 1
+        else None
+    )
     mean = Mean(batch.mean, (1 / batch.frames).expand(-1, 1, cells, cells))
     return model(batch.noisy.reshape(-1, 1, side, side), told, stack, mean)
 
@@ -101,7 +105,7 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
             _MOVIES_OF_VOLUMES if depth > 1 else _MOVIES,
         )
         with torch.autocast(setting.device.type, enabled=False):
-            batch = examples.draw(chance, pools.at(step), depth, side, movies)
+            batch = examples.draw(chance, pools.at(step), depth, side, movies, _SPECKLED)
         error = denoised(model, chance, batch) - batch.clean
         squares = ((1 + batch.emphasis) * error**2).mean((1, 2, 3))
         # On a log scale easy and hard patches count alike, down to a floor.

@@ -50,8 +50,13 @@ def _photons(chance: Chance, drawn: scenes.Scenes, planes: Tensor) -> Tensor:
     return least.minimum(most / 3).log().lerp(most.log(), chance.uniform()).exp()
 
 
-def draw(chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: float) -> Examples:
-    """About the share `movies` of them have a mean of other frames."""
+def draw(
+    chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: float, speckled: float = 0
+) -> Examples:
+    """About the share `movies` of them have a mean of other frames.
+
+    The share `speckled` have a texture that only being told the noise can tell from it.
+    """
     rng, middle = chance.rng, np.s_[:, depth // 2, None]
     in_movie = rng.random(chance.count) < movies
     drawn = scenes.draw(chance, pools, depth, side, in_movie)
@@ -71,6 +76,9 @@ def draw(chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: flo
 
     # One photon is the least that noise can be.
     deviations, emphasis = (detector.variance(light[middle]) + 0.5).sqrt(), 0 * light[middle]
+    for those, own in chance.some(speckled, list(~blank)):
+        speckle = shapes.smooth_field(own, side, own.uniform(0, 0.6)) * own.log_uniform(1.5, 12)
+        light[those] = (light[those] + speckle * deviations[those]).relu()
     active = in_movie & (rng.random(chance.count) < 0.35)
     spotted = rng.random(chance.count) < np.where(
         blank, 0.5 + 0.3 * in_movie, 0.17 + 0.13 * in_movie
@@ -115,7 +123,7 @@ def draw(chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: flo
     mean = recorded[:, -1:].lerp(recorded[middle], 1 / frames)
     scale = (variance.view(-1, 1, 1, 1) + 1e-4).sqrt()
     return Examples(
-        _mirrored_at_ends(chance, recorded[:, :depth]) / scale,
+        recorded[:, :depth] / scale,
         clean / scale,
         noise / scale,
         mean / scale,
@@ -128,16 +136,12 @@ def draw(chance: Chance, pools: scenes.Pools, depth: int, side: int, movies: flo
     )
 
 
-def _mirrored_at_ends(chance: Chance, planes: Tensor) -> Tensor:
-    """Let some stacks end within the planes, where the pipeline mirrors them."""
-    rng, depth = chance.rng, planes.shape[1]
-    if depth == 1:
-        return planes
+def around(rng: np.random.Generator, count: int, depth: int) -> Tensor:
+    """Return `Stack.around`. Some stacks end within the planes, where the pipeline mirrors them."""
     orders = []
-    for _ in range(chance.count):
-        before, after = rng.integers(depth // 2, size=2) + 1
-        cut = before * (rng.random() < 0.12), after * (rng.random() < 0.12)
+    for _ in range(count):
+        cut = (rng.integers(depth // 2, size=2) + 1) * (rng.random(2) < 0.12)
+        cut = rng.permutation([depth // 2, depth // 2 - 1]) if rng.random() < 0.04 else cut
         kept = np.arange(cut[0], depth - cut[1])
         orders.append(np.pad(kept, cut, mode="reflect") if len(kept) > 1 else np.arange(depth))
-    order = chance.tensor(np.array(orders))[..., None, None]
-    return planes.gather(1, order.expand_as(planes))
+    return torch.from_numpy(np.array(orders) + depth * np.arange(count)[:, None])
