@@ -35,17 +35,17 @@ class ColourAnalyser:
         white = ranges.photo_white(self.experiment.dtype, lambda: np.concatenate(seen, axis=None))
         for number, channels in enumerate(groups):
             limits = (asked or [(0.0, white)] * groups[-1].stop)[channels]
-            limits, parameters = self.decide(number, limits, seen[number])
+            limits, noise, parameters = self.decide(number, limits, seen[number])
             values = ranges.normalise(seen[number][None, :, None], limits)
-            clipped = ranges.share_outside(values, ranges.unclipped_limits(limits[0], 0))
-            findings.append(Finding(limits, 0.0, parameters, clipped))
+            clipped = ranges.share_outside(values, ranges.unclipped_limits(limits[0], noise))
+            findings.append(Finding(limits, noise, parameters, clipped))
         return findings
 
     def decide(
         self, group: int, limits: Sequence[Range], seen: NDArray[Any]
-    ) -> tuple[Sequence[Range], Parameters]:
-        """Return a group's ranges and parameters, given C×P of its pixels."""
-        return limits, self._kind()
+    ) -> tuple[Sequence[Range], float, Parameters]:
+        """Return a group's ranges, noise and parameters, given C×P of its pixels."""
+        return limits, 0.0, self._kind()
 
 
 class ColourMethod(Method[N, P, L]):

@@ -4,22 +4,25 @@ One image has to leave no doubt. A set need not, as the hints of its images add 
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lowlight_ext.image.cells import Cell
+from lowlight_ext.noise import estimator
 
 _SIDE, _BLOCK = 80, 3  # A cell is judged by at most 80×80 means of 3×3 samples.
 _GROUND = 0.15  # Of the signal: what is no brighter is the ground.
 _EMPTY = 0.08  # Of the strongest channel's signal. JPEG leaks less, and a photo has more.
-_STRUCTURE = 7  # How much larger steps between the means must be than noise would make them.
+_STRUCTURE = 6  # How much larger steps between the means must be than noise would make them.
 # Light and shade move a photo's colours together, where stains mark different things. Each pair
 # is a correlation of the channels' edges that stains stay under, and the share of ground that it
 # takes to be sure. They lean towards photos, as a night scene has a dark ground too.
 _UNRELATED = ((0.35, 0.2), (0.6, 0.45), (0.7, 0.65))
 _MAGENTA_AND_GREEN = (0.75, 0.2)
+_PATCHES = 5  # Of a cell, in which noise is measured.
 _ENOUGH = 4  # Cells that show a photo, after which no more are read.
 
 # Evidence is positive for stains. A hint is at most 1 either way, so no odd image turns a set.
@@ -34,6 +37,15 @@ _LEANING = 0.2  # Towards photos, of each hint.
 # between 700 photos, half of them at night, and 70 micrographs.
 _EVEN_GROUND, _EVEN_CORRELATION, _EVEN_ALIGNMENT = (0.5, 0.4), (0.55, 0.4), (0.17, 0.15)
 _ONE_LIGHT = 0.8  # Colours that all correlate more are a photo's, even on black, as stars are.
+
+
+@dataclass(eq=False)
+class _Unrelated:
+    """A cell whose channels differ as stains do, unless noise, which is unrelated too, does it."""
+
+    samples: NDArray[np.float32]
+    most_noise: NDArray[Any]
+    """The deviation up to which each channel's edges stand out."""
 
 
 def are_stains(evidence: Sequence[float], company: float = 0.0) -> bool:
@@ -56,14 +68,19 @@ def evidence_of(cells: Sequence[Cell], *, from_camera: bool = False) -> float:
 
 def shows_stains(cells: Iterable[Cell]) -> bool:
     """Return whether most of those RGB cells that show anything show stains on a dark ground."""
-    votes: list[bool | None] = []
+    votes: list[bool | _Unrelated | None] = []
     for cell in cells:
         with np.errstate(over="ignore", invalid="ignore"):
             step = -(-max(cell.pixels.shape[1:]) // (_SIDE * _BLOCK))
             votes.append(_vote(_samples(cell, step, _BLOCK)))
         if votes.count(False) == _ENOUGH:
             return False
-    return votes.count(True) > 2 * votes.count(False)
+    # Noise takes time to measure, so no more cells are confirmed than it takes.
+    needed = 2 * votes.count(False) + 1 - votes.count(True)
+    for vote in votes:
+        if needed > 0 and isinstance(vote, _Unrelated):
+            needed -= bool((_deviations(vote.samples) <= vote.most_noise).any())
+    return needed <= 0
 
 
 def _samples(cell: Cell, step: int, block: int) -> NDArray[np.float32]:
@@ -74,8 +91,8 @@ def _samples(cell: Cell, step: int, block: int) -> NDArray[np.float32]:
     return samples
 
 
-def _vote(samples: NDArray[np.float32]) -> bool | None:
-    """Return None for a cell that shows nothing but noise."""
+def _vote(samples: NDArray[np.float32]) -> bool | _Unrelated | None:
+    """Return None for a cell that shows nothing."""
     if (field := _field(samples, _BLOCK)) is None:
         return None
     means, floor, signal, ground = field
@@ -87,18 +104,29 @@ def _vote(samples: NDArray[np.float32]) -> bool | None:
     down, across = means[:, 2:] - means[:, :-2], means[:, :, 2:] - means[:, :, :-2]
     edges = np.concatenate([_finite(down), _finite(across)], axis=1) / signal.max()
     sizes = np.sqrt(np.square(edges).sum(axis=1))
-    fine = np.sort(abs(_finite(np.diff(samples[:, ::4]))), axis=1) / signal.max()
-    if not sizes.all() or not fine.size:
+    if not sizes.all():
         return None
-    noise = fine[:, fine.shape[1] // 2] / 0.675 / _BLOCK  # From the median, as for a Gaussian.
-    if (sizes < _STRUCTURE * noise * np.sqrt(edges.shape[1])).all():
-        return None
-    correlation = np.einsum("ap,bp->ab", edges, edges) / sizes / sizes[:, None]
+    if not _are_unrelated(np.einsum("ap,bp->ab", edges, edges) / sizes / sizes[:, None], ground):
+        return False
+    steps = sizes * signal.max() / np.sqrt(edges.shape[1])
+    return _Unrelated(samples, steps / _STRUCTURE * _BLOCK / 2**0.5)
+
+
+def _are_unrelated(correlation: NDArray[Any], ground: float) -> bool:
     red_green, red_blue, green_blue = correlation[np.triu_indices(3, 1)]
     if red_blue > 0.99:
         return bool(red_green < _MAGENTA_AND_GREEN[0] and ground >= _MAGENTA_AND_GREEN[1])
     closest = max(red_green, red_blue, green_blue)
     return any(closest < most and ground >= least for most, least in _UNRELATED)
+
+
+def _deviations(samples: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return each channel's noise, from a few patches."""
+    windows = estimator.windows_of(samples, max(samples.shape[1:]) // 3)
+    patches = windows.reshape(len(samples), -1, *windows.shape[-2:]).astype(np.float64)
+    patches = patches[:, np.isfinite(patches).all(axis=(0, 2, 3))]
+    few = patches[:, :: -(-patches.shape[1] // _PATCHES) or 1]
+    return np.array([model.deviation for model, _ in estimator.estimate_evenly(list(few))])
 
 
 def _hint(cell: Cell) -> float | None:

@@ -64,7 +64,7 @@ class Scene(nn.Module):
         nn.init.zeros_(last.weight)
 
     def forward(
-        self, thumbnails: Tensor, visible: Visible, log_gain: Tensor, grain: Tensor
+        self, thumbnails: Tensor, visible: Visible, log_gain: Tensor, noise: Tensor
     ) -> Tensor:
         """Take the `Meter`'s guess and the noise over the mean. Return five unbounded numbers.
 
@@ -84,7 +84,7 @@ class Scene(nn.Module):
             4 * _quantiles(brightest[:, 0], _QUANTILES).sqrt() - 2,
             8 * (grey.sqrt() @ (centre / centre.sum() - 1 / len(centre))),
             log_gain.clamp(-2, 8)[:, None] / 2 - 1,
-            (grain.clamp_max(0.5) + 0.01).log()[:, None] + 3.5,
+            (noise.clamp_max(0.5) + 0.01).log()[:, None] + 3.5,
         ]
         return self.layers(torch.cat(features, dim=1))
 

@@ -33,7 +33,7 @@ SPREAD, CENTRE = 4.0, 1.5  # Bring exposed pixels to about unit variance and zer
 # full above the second. The ramp between them keeps similar photos from getting unlike results.
 _UNSURE = (0.32, 0.58)
 # Further ramps, of the noise over the mean, the log of the meter's gain, and the highlights.
-_GRAINY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (2.5, 3.3), (0.28, 0.42)
+_NOISY, _VERY_DARK, _LIGHTS = (0.012, 0.025), (2.5, 3.3), (0.28, 0.42)
 # The denoiser sees a photo exposed, but no further than to this noise. More would be bent by the
 # shoulder, and would partly stay.
 _MOST_NOISE = 16 / 255
@@ -73,8 +73,8 @@ class Photo(Network):
             self.scene = Scene()
             self.lift = Lift()
 
-    def read(self, thumbnails: Tensor, grain: Tensor, visible: Visible = slice(None)) -> Tensor:
-        """Return what `curve` needs to know of photos whose noise is `grain` times their mean.
+    def read(self, thumbnails: Tensor, noise: Tensor, visible: Visible = slice(None)) -> Tensor:
+        """Return what `curve` needs to know of photos with so much `noise` over their mean.
 
         Readings can be averaged. A row starts with the logit of the chance of being too dark.
         """
@@ -82,11 +82,11 @@ class Photo(Network):
         need, *shape = thumbnails.new_zeros(4, len(thumbnails))
         if self.cells:
             guess = log_gain.detach()
-            need, more, contrast, saturation, lift = self.scene(thumbnails, visible, guess, grain).T
+            need, more, contrast, saturation, lift = self.scene(thumbnails, visible, guess, noise).T
             # What is very dark and noisy too gets an exposure alone: a lift would show the noise.
             # With lights in it, it is a night scene, which an exposure alone would turn to day.
             unlit = 1 - ramp(highlights(thumbnails, visible), *_LIGHTS)
-            plain = ramp(grain, *_GRAINY) * ramp(guess, *_VERY_DARK) * unlit
+            plain = ramp(noise, *_NOISY) * ramp(guess, *_VERY_DARK) * unlit
             log_gain = F.softplus(guess + more, beta=2).lerp(log_gain, plain)
             shape = [
                 (1 - plain) * part for part in (contrast.tanh(), saturation.tanh(), lift.sigmoid())

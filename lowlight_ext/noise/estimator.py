@@ -1,6 +1,8 @@
 """Measures a `NoiseModel`: a network reads patches, and a fit that leans low pools what it says."""
 
 import functools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -53,7 +55,7 @@ def patches_of(
     if min(plane.shape) < SIDE:
         return Patches(np.empty((0, CONTEXT, CONTEXT)), np.empty(0), *np.empty((2, 0), bool))
     step = SIDE if plane.size > 2 * count * SIDE**2 else SIDE // 2
-    windows = _windows(plane, step)
+    windows = windows_of(plane, step)
     sparse = windows[..., _MARGIN + 1 : -_MARGIN : 4, _MARGIN + 2 : -_MARGIN : 4]
     rough = sparse.mean((2, 3), dtype=np.float64)
     order = np.argsort(rough, axis=None, kind="stable")[: np.count_nonzero(np.isfinite(rough))]
@@ -65,18 +67,18 @@ def patches_of(
     )
     at = np.unravel_index(chosen, rough.shape)
     pixels = windows[at].astype(np.float64)
-    middles = _middles(pixels)
+    middles = middles_of(pixels)
     levels, top = middles.mean((1, 2)), np.fmax.reduce(plane, axis=None)
     saturated = np.mean(middles == top, axis=(1, 2)) > _MOST_SATURATED
     of_frames = np.zeros_like(saturated)
     if earlier is not None:
         half = np.s_[int(phase < 0.5) :: 2]
-        own, other = pixels[half], _windows(earlier, step)[at[0][half], at[1][half]]
-        differs = (np.ptp(_middles(own - other), axis=(1, 2)) > 0)[:, None, None]
+        own, other = pixels[half], windows_of(earlier, step)[at[0][half], at[1][half]]
+        differs = (np.ptp(middles_of(own - other), axis=(1, 2)) > 0)[:, None, None]
         of_frames[half] = differs.ravel()
-        levels[half] = _middles(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
+        levels[half] = middles_of(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
-    usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(_middles(pixels), axis=(1, 2)) > 0)
+    usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(middles_of(pixels), axis=(1, 2)) > 0)
     return Patches(pixels[usable], levels[usable], saturated[usable], of_frames[usable])
 
 
@@ -117,6 +119,27 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     )
 
 
+def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:
+    """Read several kinds of N×32×32 patches in one batch, each as if its level did not matter.
+
+    Each model comes with the doubt of its log variance. A kind that is mostly blank has no noise.
+    """
+    varied = [each[np.ptp(middles_of(each), axis=(1, 2)) > 0] for each in kinds]
+    varied = [
+        some[: len(some) * (2 * len(some) > len(every))]
+        for some, every in zip(varied, kinds, strict=True)
+    ]
+    found, ends = [(NoiseModel(0), 0.0)] * len(kinds), np.cumsum([len(each) for each in varied])
+    if ends[-1]:
+        parts = (np.split(each, ends[:-1]) for each in read(_shipped(), np.concatenate(varied)))
+        for number, (logs, doubts) in enumerate(zip(*parts, strict=True)):
+            if len(logs):
+                zeros = np.zeros(len(logs))
+                model = replace(fit(logs, doubts, zeros, zeros + 1, zeros > 0), gain=0.0)
+                found[number] = model, float(np.median(doubts[:, 0]))
+    return found
+
+
 @functools.cache
 def _shipped() -> Estimator:
     with torch.inference_mode(False):
@@ -126,7 +149,7 @@ def _shipped() -> Estimator:
 def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
     """Return what `network` does, for pixels of any size."""
     centred = pixels - pixels[:, CONTEXT // 2, CONTEXT // 2, None, None]
-    sizes = np.abs(_middles(centred)).max((1, 2))
+    sizes = np.abs(middles_of(centred)).max((1, 2))
     modest = (centred / sizes[:, None, None]).clip(-1e4, 1e4).astype(np.float32)
     # On the host, as it is little work, and every device is to give the same recipe.
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
@@ -174,13 +197,14 @@ def _quantile(values: Values, weights: Values, share: float) -> Any:
     return (np.take_along_axis(values, order, -1) * parts).sum(-1) / parts.sum(-1)
 
 
-def _windows(plane: NDArray[Any], step: int) -> NDArray[Any]:
-    if min(plane.shape) < CONTEXT:
-        plane = np.pad(
-            plane, [(_MARGIN * (side < CONTEXT),) * 2 for side in plane.shape], "reflect"
-        )
-    return np.lib.stride_tricks.sliding_window_view(plane, (CONTEXT, CONTEXT))[::step, ::step]
+def windows_of(planes: NDArray[Any], step: int) -> NDArray[Any]:
+    """Return a view of every `step`th patch with its surroundings, along two further axes."""
+    if min(planes.shape[-2:]) < CONTEXT:
+        margins = [(_MARGIN * (side < CONTEXT),) * 2 for side in planes.shape[-2:]]
+        planes = np.pad(planes, [(0, 0)] * (planes.ndim - 2) + margins, "reflect")
+    windows = np.lib.stride_tricks.sliding_window_view(planes, (CONTEXT, CONTEXT), (-2, -1))
+    return windows[..., ::step, ::step, :, :]
 
 
-def _middles(patches: Values) -> Values:
-    return patches[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+def middles_of(patches: NDArray[Any]) -> NDArray[Any]:
+    return patches[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]

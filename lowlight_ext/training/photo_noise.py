@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext import ops
+from lowlight_ext.methods.photo.noise import measure_noise, spread_patches
 from lowlight_ext.networks import Photo
 from lowlight_ext.networks.balance import colour_cast
 from lowlight_ext.networks.exposure import expose
-from lowlight_ext.networks.grain import measure_noise, spread_patches
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.networks.meter import LARGEST_GAIN
 from lowlight_ext.training.noise import log_uniform, normal
@@ -198,9 +198,8 @@ def _sharp_example(rng: np.random.Generator, patch: Tensor) -> Example:
 
 def _measured(rng: np.random.Generator, noisy: Tensor, clean: Tensor | None = None) -> float:
     """Most whole photos have a flatter place than a patch has, perhaps in other light."""
-    views = [noisy] if clean is None or rng.random() < 0.15 else [noisy, noisy - clean + 0.5]
-    least = min(measure_noise(spread_patches(view.numpy())).deviation() for view in views)
-    return least * log_uniform(rng, 0.6, 1.4)
+    view = noisy if clean is None or rng.random() < 0.15 else noisy - clean + 0.5
+    return measure_noise(spread_patches(view.numpy())).for_denoiser() * log_uniform(rng, 0.6, 1.4)
 
 
 def _sometimes_grey(rng: np.random.Generator, example: Example) -> Example:

@@ -31,14 +31,14 @@ def with_sensor_noise(rng: np.random.Generator, clean: Tensor, deviation: float)
     mean, brighter = _decode(torch.tensor([level, level + deviation])).tolist()
     read_share = rng.random() ** 2
     variance = (1 - read_share) * light / mean + read_share
-    grain = _grain(rng, clean.shape, variance.sqrt())
-    return _encode((light + (brighter - mean) * grain).clamp(0, 1))
+    noise = _processed_noise(rng, clean.shape, variance.sqrt())
+    return _encode((light + (brighter - mean) * noise).clamp(0, 1))
 
 
 def with_plain_noise(rng: np.random.Generator, clean: Tensor, deviation: float) -> Tensor:
     """Add noise that does not depend on the light, as film, scanners and video links do."""
-    grain = normal(rng, clean.shape) + 2 * rng.random() ** 4 * normal(rng, clean.shape[1:])
-    return (clean + deviation * correlate(rng, grain / grain.std())).clamp(0, 1)
+    noise = normal(rng, clean.shape) + 2 * rng.random() ** 4 * normal(rng, clean.shape[1:])
+    return (clean + deviation * correlate(rng, noise / noise.std())).clamp(0, 1)
 
 
 def compressed(rng: np.random.Generator, pixels: Tensor, lowest_quality: int) -> Tensor:
@@ -51,18 +51,18 @@ def compressed(rng: np.random.Generator, pixels: Tensor, lowest_quality: int) ->
     return torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[:, top:, left:] / 255
 
 
-def _grain(rng: np.random.Generator, shape: torch.Size, deviation: Tensor) -> Tensor:
+def _processed_noise(rng: np.random.Generator, shape: torch.Size, deviation: Tensor) -> Tensor:
     """Return noise as a camera's processing leaves it, of about this `deviation`."""
-    grain = normal(rng, shape)
+    noise = normal(rng, shape)
     if rng.random() < 0.6:
-        grain = _demosaiced(rng, grain)
+        noise = _demosaiced(rng, noise)
     else:
-        grain = correlate(rng, grain + rng.random() * normal(rng, shape[1:]))
+        noise = correlate(rng, noise + rng.random() * normal(rng, shape[1:]))
     # White balance amplifies red and blue, and the colour matrix their differences.
     balance = torch.from_numpy(rng.uniform([1, 1, 1], [1.6, 1, 1.8])).float()[:, None, None]
-    grain = grain * balance / grain.std() * deviation
-    grey = grain.mean(0)
-    colour = (grain - grey) * rng.uniform(0.8, 1.8)
+    noise = noise * balance / noise.std() * deviation
+    grey = noise.mean(0)
+    colour = (noise - grey) * rng.uniform(0.8, 1.8)
     if rng.random() < 0.3:
         # A camera's own noise reduction leaves blotches of colour.
         factor = int(rng.choice([2, 4, 8]))

@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
 from lowlight_ext import ops
+from lowlight_ext.methods.photo.noise import measure_noise, spread_patches
 from lowlight_ext.networks import Photo
 from lowlight_ext.networks.exposure import expose_greys, ramp
-from lowlight_ext.networks.grain import measure_noise, spread_patches
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.networks.lift import DEPTH
 from lowlight_ext.networks.photo import apply_curve
@@ -52,15 +52,15 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
 
     def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         with torch.autocast(setting.device.type, enabled=False):
-            examples, grain = [], []
+            examples, noise = [], []
             for source, make, count in kinds:
                 for copy in (source.example(step, rng) for _ in range(count)):
                     view = _view(rng, copy[:-1], 2 * model.thumbnail_side)
                     examples.append(scenes.recoloured(rng, make(rng, view)))
-                    grain.append(_grain(rng, make, float(copy[-1, 0, 0]), examples[-1]))
+                    noise.append(_varied_noise(rng, make, float(copy[-1, 0, 0]), examples[-1]))
             low, high = torch.stack(examples).to(setting.device).split(3, dim=1)
             drift = low.new_tensor([log_uniform(rng, 0.7, 1.4) for _ in examples])
-            return _losses(model, low, high, low.new_tensor(grain), drift, toned)
+            return _losses(model, low, high, low.new_tensor(noise), drift, toned)
 
     learning = nn.ModuleList(
         [model.meter, model.scene, model.lift] if model.cells else [model.meter]
@@ -69,11 +69,11 @@ def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
 
 
 def _losses(
-    model: Photo, low: Tensor, high: Tensor, grain: Tensor, drift: Tensor, toned: list[bool]
+    model: Photo, low: Tensor, high: Tensor, noise: Tensor, drift: Tensor, toned: list[bool]
 ) -> dict[str, Tensor]:
     thumbnails = shrink(low, 2)
     too_dark = scenes.need_of_light(thumbnails, shrink(high, 2))
-    readings = model.read(thumbnails, grain)
+    readings = model.read(thumbnails, noise)
     # Whether a photo needs light is one question, and its tones, if it does, are another.
     wanted = too_dark * too_dark.new_tensor(toned)
     dark = wanted >= wanted.max() / 2
@@ -114,26 +114,26 @@ def root_mean_square(errors: Tensor) -> Tensor:
 
 
 def _small_copy(example: Tensor) -> Tensor:
-    """Shrink the pictures, and add the first one's grain as a constant channel."""
+    """Shrink the pictures, and add the first one's relative noise as a constant channel."""
     copy = F.interpolate(example[None], (_COPY_SIDE,) * 2, mode="bilinear", antialias=True)[0]
-    return torch.cat([copy, torch.full_like(copy[:1], grain_of(example[:3]))])
+    return torch.cat([copy, torch.full_like(copy[:1], _relative_noise(example[:3]))])
 
 
-def _grain(
+def _varied_noise(
     rng: np.random.Generator, make: Callable[..., Tensor], measured: float, pair: Tensor
 ) -> float:
     """Only dark pairs keep their own. Brackets are clean, but photos like them need not be."""
     if make is scenes.paired:
         return measured * log_uniform(rng, 0.6, 1.6)
     made = log_uniform(rng, 0.2, 6) / 255 / max(float(pair[:3].mean()), 0.01)
-    # A very dark and grainy photo is the meter's alone, which only real pairs are to teach.
+    # A very dark and noisy photo is the meter's alone, which only real pairs are to teach.
     most = 0.012 if make in (scenes.underexposed, scenes.at_night) else 1
     return min(made, most) * (rng.random() < 0.7)
 
 
-def grain_of(picture: Tensor) -> float:
+def _relative_noise(picture: Tensor) -> float:
     noise = measure_noise(spread_patches(picture.cpu().numpy()))
-    return noise.of_sensor() / max(float(picture.mean()), 1e-6)
+    return noise.for_meter() / max(float(picture.mean()), 1e-6)
 
 
 def _view(rng: np.random.Generator, copy: Tensor, side: int) -> Tensor:

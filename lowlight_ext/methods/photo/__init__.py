@@ -106,13 +106,15 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         (top, left), (rows, columns) = window.corner, window.core
         place = top + rows.start, left + columns.start, *window.plane_shape
         # Without local tones, the denoiser's exponents are a part of the curve.
-        wanted = group.parameters.denoises() and (group.options.denoise or not self.network.cells)
+        exposure = group.parameters
+        wanted = bool(group.options.denoise) and exposure.denoises()
+        wanted |= not self.network.cells and exposure.may_show_noise()
         if wanted and found.denoising is not None:
             shape = -(-(rows.stop - rows.start) // 2), -(-(columns.stop - columns.start) // 2)
             wanted = bool(denoising_at(found.denoising, place, shape).any())
         if not wanted:
             return Layers(passes.Source(pixels, window.core), found, place)
-        return Layers(self.denoised(pixels, window, group.parameters, found), found, place)
+        return Layers(self.denoised(pixels, window, exposure, found), found, place)
 
     def denoised(
         self, pixels: Tensor | Pixels, window: Window, exposure: Exposure, found: Survey

@@ -35,11 +35,14 @@ class Exposure(Parameters):
     def keeps_tones(self) -> bool:
         return self.lift == 0 and {self.gain, self.scale, self.saturation, *self.exponents} == {1}
 
-    def denoises(self) -> bool:
+    def may_show_noise(self) -> bool:
         return self.gain != 1 or self.lift > 0 or (self.grain or 0) > VISIBLE_NOISE[0]
 
+    def denoises(self) -> bool:
+        return self.may_show_noise() and self.kept < 1
+
     def surveys(self) -> bool:
-        return self.grain is not None and self.denoises()
+        return self.grain is not None and self.may_show_noise()
 
     @classmethod
     def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:
