@@ -15,7 +15,7 @@ from lowlight_ext import enhance, samples
 first = samples.dim_micrograph()
 stack = np.stack([first, first[:, ::-1] * 20 + 3000], axis=1)  # Z, channel, Y, X
 
-result = enhance(stack, channel_axis=1, dtype="uint8")
+result = enhance(stack, axes="ZCYX", dtype="uint8")
 
 _, axes = plt.subplots(2, 3, figsize=(11, 7.5), layout="constrained")
 for (channel, column), axis in np.ndenumerate(axes):
