@@ -181,7 +181,8 @@ def test_a_prepared_network_is_a_copy_that_gives_the_same(name):
     prepared = engine.prepare(network, CPU)
     assert not any(isinstance(layer, Conv) for layer in prepared.modules())
     assert all(parameter.requires_grad for parameter in network.parameters())
-    torch.testing.assert_close(prepared(x), network(x), atol=0.5 / 255, rtol=0)
+    given = [x, torch.rand(2, 6) / 100] if name == "fluorescence" else [x]
+    torch.testing.assert_close(prepared(*given), network(*given), atol=0.5 / 255, rtol=0)
 
 
 @given(st.integers(1, 4), st.integers(1, 4), st.integers(1, 5), st.integers(1, 9))

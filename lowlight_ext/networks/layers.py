@@ -48,7 +48,7 @@ class Conv(nn.Module):
     def filters(self) -> Tensor:
         if not self.zero_sum:
             return self.weight
-        first, rest = self.weight.tensor_split([self.zero_sum], dim=1)
+        first, rest = self.weight[:, : self.zero_sum], self.weight[:, self.zero_sum :]
         return torch.cat([first - first.mean(dim=(1, 2, 3), keepdim=True), rest], dim=1)
 
     def convolve(self, x: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ _FAINTEST_BAND = 0.05  # A weaker band is measured too roughly to be tested on i
 _LONE_PHOTONS = 4  # So many may go from any block.
 LARGEST = 1e4  # Times white. What is larger, or not a number, was not removed at all.
 ACTED = 0.9  # The bound has acted on a block if less than this share of what went stays removed.
+# Those of overlapping blocks add up to 1.
+_WINDOW = torch.sin(torch.pi / SIDE * (torch.arange(SIDE, device="cpu") + 0.5)) ** 2
 
 
 class Limits(NamedTuple):
@@ -81,7 +83,7 @@ class Bound(nn.Module):
         stays = 1 / (around / bands).maximum(by_place[..., None, None]).clamp_min(1)
         band_of = spectrum.BAND_OF.to(noisy.device)
         back = spectrum.restored(cosines * (1 - stays[..., band_of, :][..., band_of]))
-        window = torch.sin(torch.pi / SIDE * (torch.arange(SIDE, device=noisy.device) + 0.5)) ** 2
+        window = _WINDOW.to(back)
         columns = (back * window * window[:, None]).flatten(3).flatten(1, 2).mT
         sides = tuple(STEP * (count + 1) for count in inside.shape[1:])
         returned = F.fold(columns, sides, SIDE, stride=STEP)[..., STEP:, STEP:]

@@ -13,6 +13,8 @@ from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.modules import FrozenChain
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
+from lowlight_ext.noise.bound import Limits
+from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.pipeline.plan import Plan
 
 SETTINGS = [(1, 1), (0, 1), (0.5, 0), (2, 0.4)]
@@ -58,15 +60,18 @@ def test_photos_of_any_dtype_and_order_do_too(denoise, dtype, kind):
 
 
 @pytest.mark.parametrize(("strength", "denoise"), [*SETTINGS, (0.1, 1)])
-@pytest.mark.parametrize(("shape", "tile"), [((1, 75, 141), 64), ((3, 45, 70), "auto")])
-def test_micrographs_with_hot_pixels_and_beads_agree_closely(strength, denoise, shape, tile):
+@pytest.mark.parametrize(
+    ("axes", "shape", "tile"),
+    [("ZYX", (1, 75, 141), 64), ("ZYX", (3, 45, 70), "auto"), ("TYX", (5, 45, 70), "auto")],
+)
+def test_micrographs_with_hot_pixels_and_beads_agree_closely(strength, denoise, axes, shape, tile):
     random = np.random.default_rng(0)
     light = 5 + 600 * ndimage.gaussian_filter(random.normal(size=shape[1:]), 3).clip(0)
     light[9:12, 14:17], light[15:18, -3:] = 4000, 400
     image = random.poisson(light, shape).astype(np.float32) + 100
     image[0, 0, 0] = image[0, 4, 25] = image[-1, -1, 8] = 9000
     image[0, 17:19, 5:7] = 3000  # Too large for a hot pixel.
-    options = {"strength": strength, "denoise": denoise, "tile_size": tile, "channel_axis": None}
+    options = {"strength": strength, "denoise": denoise, "tile_size": tile, "axes": axes}
     recipe, difference = fused_and_plain(image, **options)
     assert recipe.ranges[0][1] < 1000
     assert difference < 2e-4
@@ -101,10 +106,8 @@ def test_planes_are_measured_as_their_fields_say(height, width):
     side = 4 if min(height, width) >= 8 else 1
     cut = plane[: height // side * side, : width // side * side]
     squares = cut.reshape(height // side, side, width // side, side)
-    filters = [([1, 1, 1, 1], 16), ([1, -3, 3, -1], 20), ([1, 1, -1, -1], 4)]
-    found = [np.einsum("yixj,i,j->yx", squares, f, f) / n for f, n in filters if side == 4]
-    means, fine, coarse = found or (plane, 0 * plane, 0 * plane)
-    np.testing.assert_allclose(blocks[:3], [means, abs(fine), abs(coarse)], atol=1e-12)
+    means = squares.mean((1, 3))
+    np.testing.assert_allclose(blocks[0], means, atol=1e-12)
 
     per_area, mirrored = 16 // side, np.pad(plane, 2, "reflect")
     padded, expected = np.pad(means, (0, per_area), "edge"), np.empty_like(areas)
@@ -121,7 +124,7 @@ def test_planes_are_measured_as_their_fields_say(height, width):
     around = expected[3].repeat(per_area, 0).repeat(per_area, 1)[: len(means), : means.shape[1]]
     expected[3] = ndimage.minimum_filter(expected[3], 3)
     expected[4] = ndimage.maximum_filter(expected[1], 3)
-    np.testing.assert_allclose(blocks[3], around, atol=1e-12)
+    np.testing.assert_allclose(blocks[1], around, atol=1e-12)
     np.testing.assert_allclose(areas, expected, atol=1e-12)
 
 
@@ -142,6 +145,7 @@ def fitting_calls():
 
     plane, blocks, outputs, four = zeros(1), zeros(14, 4), zeros(15, 4), zeros(4, 4)
     grey, rgb = (Pixels.empty((2, channels, 8, 8), np.uint8).lent for channels in (1, 3))
+    scratch = workspace.empty((2, 1, 5 * 36, 3 + 18))
     tones = 0, 0, (0, 0, 8, 8), (1, 1), (1, 1, 1), (1, 4, 1), (1, 1)
     return {
         "convert": (rgb, rgb, True),
@@ -152,6 +156,8 @@ def fitting_calls():
         "untame": (plane, plane, 4, 1, 8),
         "give_light": (plane, plane, plane, 0, 0, 1, 1, 0),
         "micrograph_output": (plane, plane, grey, [1] * 7),
+        "hints": (four, torch.ones(12), zeros(1, 2), plane, zeros(1, 1), [1] * 4, zeros(13, 4)),
+        "bound": (plane, plane, zeros(3, 3), scratch, *Limits.of(NoiseModel(1)), 1, 1),
         "to_blocks": (plane, four),
         "from_blocks": (four, four, plane),
     }
@@ -162,7 +168,9 @@ def test_each_image_that_does_not_fit_is_refused(kernel):
     arguments = fitting_calls()[kernel]
     kernels.call(kernel, *arguments)
     for place, fitting in enumerate(arguments):
-        if isinstance(fitting, torch.Tensor):
+        if isinstance(fitting, torch.Tensor) and fitting.ndim == 1:
+            spoilt = [fitting[1:], fitting.double()]
+        elif isinstance(fitting, torch.Tensor):
             spoilt = [fitting[[0, 0, 0]], fitting[:, :0], fitting.double(), fitting[..., :0]]
             spoilt += [fitting.repeat(1, 1, 1, 2)[..., ::2]] * (fitting.shape[2] > 1)
         elif isinstance(fitting, tuple) and isinstance(array := fitting[0], np.ndarray):
@@ -179,6 +187,6 @@ def test_each_image_that_does_not_fit_is_refused(kernel):
 @pytest.mark.parametrize(("denoise", "planes"), [(0, 1), (1, 3)])
 def test_neighbouring_planes_are_read_only_to_denoise(denoise, planes):
     stack = np.random.default_rng(0).poisson(9, (3, 20, 30))
-    plan = Plan.of(analyze(stack, denoise=denoise, channel_axis=None), (stack, None))
+    plan = Plan.of(analyze(stack, denoise=denoise, axes="ZYX"), (stack, None))
     window = plan.window((slice(1, 2), slice(0, 20), slice(0, 30)))
     assert stack[window].shape == (planes, 20, 30)

@@ -133,7 +133,9 @@ def test_other_images_of_the_same_number_do_not_resume_a_run(tmp_path):
 def test_black_and_grey_batches_stay_finite(model, level, tmp_path):
     flat = [np.full((32, 32, 3), level, np.uint8)]
     output = train(model, **images(model, flat, flat), output=tmp_path / "w", steps=3)
-    assert np.isfinite(enhance(image_for(model), model=output, dtype=float)).all()
+    assert np.isfinite(
+        enhance(image_for(model), model=output, dtype=float, in_range=(0, 255))
+    ).all()
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):

@@ -59,7 +59,7 @@ class FluorescenceAnalyser:
         )
         means, (lowest, highest) = (
             (levels.means - black) / (white - black),
-            unclipped_limits(limits, levels.noise * NOISE_LEFT),
+            unclipped_limits(limits, levels.dark_noise * NOISE_LEFT),
         )
         below, above = float(np.mean(means < lowest)), float(np.mean(means > highest))
         if shoulder and self._experiment.options.strength:

@@ -28,8 +28,8 @@ def choose_range(levels: Levels) -> Range:
     dragged = min(np.searchsorted(levels.means, levels.stretch[0]), len(levels.means) // 50)
     darkest = quantile(levels.means[dragged:], 0.001)
     # The darkest means are the background less the noise that they still hold, a quarter of it.
-    background = darkest + 2.5 * levels.noise / 4
-    black = min(background, quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.noise)
+    background = darkest + 2.5 * levels.dark_noise / 4
+    black = min(background, quantile(levels.means, 0.05), levels.stretch[0] + 3 * levels.dark_noise)
     contrast = levels.contrast / (max(levels.noise, levels.model.quantum) or np.inf)
     least = float(np.interp(contrast, _CONTRASTS, _LEAST_SPANS)) * levels.noise
     white = max(levels.brightest, black + least, black + levels.model.quantum / 2)
@@ -38,8 +38,8 @@ def choose_range(levels: Levels) -> Range:
         return widened(min(black, levels.stretch[0]), white)
     # An uneven background would otherwise be grey.
     uneven = (quantile(levels.means, 0.2) - _BACKGROUND * white) / (1 - _BACKGROUND)
-    unclipped = quantile(levels.means[dragged:], _MOST_CLIPPED) + levels.noise
-    unclipped = min(unclipped, levels.stretch[0] + 4 * levels.noise)
+    unclipped = quantile(levels.means[dragged:], _MOST_CLIPPED) + levels.dark_noise
+    unclipped = min(unclipped, levels.stretch[0] + 4 * levels.dark_noise)
     return widened(max(black, min(uneven, unclipped + (white - uneven) / 300)), white)
 
 

@@ -16,7 +16,7 @@ _LEAST_QUANTA = 8
 _SPILL = 0.06
 # Sharp structure comes in crowds, as the dots of print do. Beyond its own 5×5 pixels and within the
 # reach, a fault has at most so many whose step from their neighbours is over this share of its own.
-REACH, _MOST_ALIKE, _ALIKE = 6, 2, 0.4
+REACH, _MOST_ALIKE, _ALIKE = 6, 5, 0.4
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 

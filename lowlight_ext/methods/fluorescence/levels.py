@@ -37,6 +37,11 @@ class Levels:
     contrast: float
     """How far the most marked of small areas rise above those beside them."""
 
+    @property
+    def dark_noise(self) -> float:
+        """Like `noise`, at the darkest level."""
+        return self.model.deviation * self.model.coarseness
+
 
 def measure(sample: Sample, given: tuple[float, float] | None) -> Levels:
     """A deviation and a gain that are `given` replace the measured ones."""
