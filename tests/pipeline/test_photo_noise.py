@@ -49,6 +49,12 @@ def test_texture_is_not_noise(name):
     assert np.array_equal(enhance(photo, model="photo", **PURE_DENOISER), photo)
 
 
+def test_shadows_that_are_clipped_at_black_do_not_hide_the_noise():
+    scene = SMOOTH / 5
+    scene[:64] = -2
+    assert analyze(noisy(scene, 2), model="photo").noise[0] == pytest.approx(2, rel=0.2)
+
+
 def test_a_frame_does_not_hide_the_noise():
     framed = np.pad(noisy(SMOOTH, 8), [(24, 0), (0, 0), (0, 0)], constant_values=128)
     assert analyze(framed).noise[0] == pytest.approx(8, rel=0.2)

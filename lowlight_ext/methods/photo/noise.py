@@ -16,10 +16,11 @@ _FLAT = 0.04  # The share of them that is read. More would take texture for nois
 _FEWEST, _MOST = 6, 24
 _BLANK = 0.12  # A photo with a larger share of patches of one value has no noise.
 _BURNT = 0.97
+_CLIPPED = 0.05  # With more black pixels, a patch is flat as it has lost noise, and comes last.
 # Gravel can pass for a camera's correlated noise. Over this span of the estimator's doubt, ever
 # less of the noise in brightness is believed.
-_DOUBTFUL = (0.2, 0.35)
-_OF_BRIGHTNESS = 0.65  # Its weight against colour. More would denoise clean photos.
+_DOUBTFUL = (0.15, 0.3)
+_OF_BRIGHTNESS = 0.6  # Its weight against colour. More would denoise clean photos.
 _ROUNDING = 0.3 / 255
 
 
@@ -99,5 +100,7 @@ def _flattest(greys: NDArray[np.float32]) -> NDArray[np.intp]:
     varied = order[np.ptp(greys, axis=(1, 2))[order] > 0]
     if len(varied) < (1 - _BLANK) * len(order):
         return order[:0]
+    clipped = np.mean(greys[varied] == 0, axis=(1, 2)) > _CLIPPED
+    varied = varied[np.argsort(clipped, kind="stable")]
     flattest = varied[: max(round(_FLAT * len(varied)), _FEWEST)]
     return flattest[:: len(flattest) // _MOST + 1]
