@@ -16,6 +16,11 @@ CLAIMS = {
     "plot_multichannel_stack": lambda v: v["result"][0].mean() < 0.7 * v["result"][5].mean(),
     "plot_control_and_treated": lambda v: v["recipe"].ranges[0][1] > 150,
     "plot_threshold": lambda v: len(v["nuclei"]) >= 7,
+    "plot_traces_and_tracks": lambda v: (
+        v["traces"]["enhanced"] == pytest.approx(v["traces"]["raw"], abs=1)  # Events are 5 high.
+        and v["steps"]["enhanced"] == pytest.approx(v["steps"]["raw"], rel=0.05)
+        and v["enhanced"][:30, 32, 20].std() < v["raw"][:30, 32, 20].std() / 4
+    ),
     "plot_larger_than_memory": lambda v: v["result"].nbytes > 2**36,
     "plot_own_model": lambda v: (
         v["fused"] == pytest.approx(v["plain"], rel=1e-3) and v["fused"][-1] < v["fused"][0] / 3
