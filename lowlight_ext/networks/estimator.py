@@ -1,5 +1,6 @@
 """Reads the noise of small patches, and says how sure it is."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -40,16 +41,16 @@ class Estimator(Network):
         middle = patches[:, margin:-margin, margin:-margin]
         level = middle.mean((1, 2), keepdim=True)
         steps = torch.cat([middle.diff(dim=1).flatten(1), middle.diff(dim=2).flatten(1)], dim=1)
-        unit = steps.abs().mean(1).view(-1, 1, 1)
+        unit = steps.abs_().mean(1).view(-1, 1, 1)
         middle, steps = (middle - level) / unit, steps / unit[:, 0]
-        binned = (F.avg_pool2d(patches, 2) - level) * (2 / unit)
+        binned = (_pooled(patches) - level) * (2 / unit)
         features = [
             *self._textures(middle),
             *self._spectra(middle),
             *self._spectra(binned),
-            middle.flatten(1).sort().values[:, _QUANTILES].asinh(),
-            (steps[:, ::2].abs().sort().values[:, [q * 15 // 16 for q in _QUANTILES]] + 0.02).log(),
-            (steps.abs() < 1e-3).float().mean(1, keepdim=True) * 4,
+            _sorted(middle.flatten(1))[:, _QUANTILES].asinh(),
+            (_sorted(steps[:, ::2])[:, [q * 15 // 16 for q in _QUANTILES]] + 0.02).log(),
+            (1e-3 - steps).sign().relu().mean(1, keepdim=True) * 4,
         ]
         hidden = self.first(torch.cat(features, dim=1))
         for layer in self.middle:
@@ -70,8 +71,18 @@ class Estimator(Network):
         """Return the energy by frequency, how peaked that is, and the fine energy by place."""
         assert isinstance(self.cosines, Tensor)
         squares = (self.cosines @ patches @ self.cosines.T).square() + _FAINT
-        energies = F.avg_pool2d(squares, 2).log()
-        peaks = energies - F.avg_pool2d((squares + _FAINT).log(), 2) - 0.9
+        energies = _pooled(squares).log()
+        peaks = energies - _pooled((squares + _FAINT).log()) - 0.9
         diagonal = F.pad(patches.diff(dim=1).diff(dim=2), (0, 1, 0, 1), mode="replicate")
-        places = (F.avg_pool2d(diagonal.square(), 4) / 4 + _FAINT).log().flatten(1).sort().values
+        places = _sorted((_pooled(_pooled(diagonal.square())) / 4 + _FAINT).log().flatten(1))
         return [energies.flatten(1) / 3, peaks.flatten(1) / 3, places / 2]
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    """Sort what needs no gradient. On a CPU torch would take a third of the whole network's time."""
+    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+
+
+def _pooled(patches: Tensor) -> Tensor:
+    rows = patches[:, ::2] + patches[:, 1::2]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4

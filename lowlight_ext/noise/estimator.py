@@ -17,7 +17,9 @@ from lowlight_ext.noise.model import NoiseModel
 
 Values = NDArray[np.float64]
 
-PATCHES = 224  # For one channel of an experiment. More would hardly change the fit.
+# How many patches one channel of an experiment gives: one for so many pixels, so that reading them
+# costs a tenth of denoising, within limits beyond which the fit gets poor, or hardly better.
+_PIXELS_A_PATCH, _PATCHES = 4000, (64, 224)
 _FEWEST = 4  # From each image, however many there are.
 _GOLDEN = (5**0.5 - 1) / 2
 _MARGIN = (CONTEXT - SIDE) // 2
@@ -28,9 +30,7 @@ _LEAST_DOUBT = 0.06  # In log variance, for what the model's straight line canno
 _BELOW = 0.42  # The weight of patches that lie below the line. Less forgives more above it.
 _WITNESSES = 24  # Patches err alike, so all of them together are worth no more than so many.
 _CAUTION = 0.35  # The chance that the true gain is lower than the one that is taken.
-_ALIKE = (
-    0.5  # In log variance. A patch that lies further from the line says little of the spectrum.
-)
+_ALIKE = 0.5  # In log variance. A patch further from the line says little of the spectrum.
 _WITH_FIXED_PATTERN = 1.4  # The most variance, against that which changes from frame to frame.
 _SURE, _LEANING = 0.2, 0.5  # Beyond this doubt, the log variance falls by so much of the excess.
 
@@ -83,7 +83,7 @@ def patches_of(
 
 
 class Gatherer:
-    """Takes patches from the cells of so many `images`, about `PATCHES` in all."""
+    """Takes patches from the cells of so many `images`."""
 
     def __init__(self, images: int) -> None:
         self._images, self._parts = images, [patches_of(np.empty((0, 0)), 0)]
@@ -93,7 +93,8 @@ class Gatherer:
         """Take one of the `count` cells of an image. Those of one `place` are its frames."""
         if not number:
             self._earlier = {}
-        wanted = max(PATCHES / self._images, _FEWEST) / count
+        total = np.clip(plane.size * count * self._images / _PIXELS_A_PATCH, *_PATCHES)
+        wanted = max(total / self._images, _FEWEST) / count
         # Where cells outnumber patches, some give none.
         if share := int(wanted * (number + 1) + 0.5) - int(wanted * number + 0.5):
             phase = (number * _GOLDEN + 0.5) % 1
@@ -108,7 +109,7 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     """Return the noise of values that are counted from `darkest`, or None if no patch shows any."""
     if not len(patches.levels):
         return None
-    # A few counts always reach their highest, so saturation cannot be ruled out: it only weighs less.
+    # A few counts always reach their highest, so what looks saturated only weighs less.
     logs, doubts = read(_shipped(), patches.pixels)
     return fit(
         logs,
@@ -153,7 +154,7 @@ def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
     modest = (centred / sizes[:, None, None]).clip(-1e4, 1e4).astype(np.float32)
     # On the host, as it is little work, and every device is to give the same recipe.
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        results = [network(batch) for batch in torch.from_numpy(modest).split(PATCHES)]
+        results = [network(batch) for batch in torch.from_numpy(modest).split(_PATCHES[1])]
     logs, doubts = (torch.cat(each).double().numpy() for each in zip(*results, strict=True))
     logs[:, 0] += 2 * np.log(sizes)
     return logs, np.hypot(np.exp(doubts), _LEAST_DOUBT)
