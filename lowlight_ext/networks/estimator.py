@@ -79,7 +79,7 @@ class Estimator(Network):
 
 
 def _sorted(rows: Tensor) -> Tensor:
-    """Sort what needs no gradient. On a CPU torch would take a third of the whole network's time."""
+    """Sort what needs no gradient. On a CPU, torch would take a third of all the time."""
     return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
 
 

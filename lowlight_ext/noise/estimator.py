@@ -33,6 +33,8 @@ _CAUTION = 0.35  # The chance that the true gain is lower than the one that is t
 _ALIKE = 0.5  # In log variance. A patch further from the line says little of the spectrum.
 _WITH_FIXED_PATTERN = 1.4  # The most variance, against that which changes from frame to frame.
 _SURE, _LEANING = 0.2, 0.5  # Beyond this doubt, the log variance falls by so much of the excess.
+_DISBELIEF = 14  # The same for the whole image, as far as its noise is correlated.
+_CORRELATED = (1.1, 1.35)  # A coarseness that is not, and one that is.
 
 
 class Patches(NamedTuple):
@@ -111,13 +113,22 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
         return None
     # A few counts always reach their highest, so what looks saturated only weighs less.
     logs, doubts = read(_shipped(), patches.pixels)
-    return fit(
-        logs,
-        doubts,
-        patches.levels - darkest,
-        np.where(patches.saturated, 1e-3, 1),
-        patches.of_frames,
-    )
+    levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
+    model = fit(logs, doubts, levels, worth, patches.of_frames)
+    kept = _believed(model, middles_of(patches.pixels), levels, doubts[:, 0])
+    return replace(model, deviation=model.deviation * kept**0.5, gain=model.gain * kept)
+
+
+def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values) -> float:
+    """Return the share of the variance that is safe to call noise.
+
+    Fine texture passes for correlated noise in a few patches, which then decide the fit. Were it
+    noise, the network would be as sure of all the other patches that the model claims to explain.
+    """
+    with np.errstate(all="ignore"):
+        explained = np.nan_to_num(model.variance(levels) / pixels.var((1, 2))).clip(1e-6, 1)
+    excess = np.clip(np.average(doubts, weights=explained**3) - _SURE, 0, _SURE)
+    return float(np.exp(-_DISBELIEF * excess * np.interp(model.coarseness, _CORRELATED, (0, 1))))
 
 
 def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:

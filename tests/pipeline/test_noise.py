@@ -112,6 +112,13 @@ def test_a_page_keeps_its_text_and_its_dots():
     assert largest_difference(enhance(page, **PURE), page) < 30
 
 
+@pytest.mark.parametrize("factor", [2, 3, 4])
+@pytest.mark.parametrize("name", ["grass", "gravel"])
+def test_a_fine_texture_with_no_calm_place_is_kept(name, factor):
+    texture = downscale_local_mean(getattr(data, name)()[:504, :504], factor)
+    assert np.corrcoef(enhance(texture, **PURE).ravel(), texture.ravel())[0, 1] > 0.9
+
+
 @pytest.mark.parametrize("ruin", [3, 30, 1e12])
 def test_ruined_weights_remove_little_more_than_the_noise(tmp_path, ruin):
     network = load_network("fluorescence")
