@@ -20,7 +20,7 @@ _CLIPPED = 0.05  # With more black pixels, a patch is flat as it has lost noise,
 # Gravel can pass for a camera's correlated noise. Over this span of the estimator's doubt, ever
 # less of the noise in brightness is believed.
 _DOUBTFUL = (0.15, 0.3)
-_OF_BRIGHTNESS = 0.6  # Its weight against colour. More would denoise clean photos.
+_OF_BRIGHTNESS = 0.75  # Its weight against colour. More would denoise clean photos.
 _ROUNDING = 0.3 / 255
 
 
@@ -30,9 +30,9 @@ class PhotoNoise(NamedTuple):
     total: float = 0.0
     """Of one channel's pixels."""
     brightness: float = 0.0
-    """Of white noise that has as much fine detail."""
+    """In the mean of the channels, as white noise that has as much fine detail."""
     colour: float | None = None
-    """Likewise, or None for a grey photo."""
+    """Likewise in their differences, or None for a grey photo."""
     whiteness: float = 0.0
     """1 if neighbouring pixels are independent, and 0 after demosaicing or compression."""
 
@@ -81,10 +81,10 @@ def measure_noise(
     believed = float(np.interp(doubts[0], _DOUBTFUL, (1, 0)))
     variance = believed * models[0].deviation ** 2 + sum(2 * m.deviation**2 for m in models[1:])
     middling, finest = np.diag(sum(bands))[2:]
-    # Texture lies mostly in the coarser bands, and JPEG leaves no colour in the finest.
+    # Slopes and upright edges lie in the first band of either axis.
     return PhotoNoise(
         math.sqrt(variance / channels),
-        math.sqrt(believed * bands[0][2:, 2:].mean()),
+        math.sqrt(believed * bands[0][1:, 1:].mean() / channels),
         None if grey else math.sqrt(bands[1][1:, 1:].mean()),
         float(np.interp(finest / max(middling, 1e-30), (0.55, 0.8), (0, 1))),
     )
