@@ -18,24 +18,27 @@ _MOST_SKEW = 3.5  # Beyond it, the cube below no longer has a mean near 0.
 def noise_on(rng: np.random.Generator, model: NoiseModel, clean: Tensor) -> Tensor:
     """Return noise for planes along the last two axes. That of a few photons is skewed."""
     variance = model.variance(clean)
-    third_moment = model.gain**2 * clean.relu() + model.quantum * model.deviation**2
-    skew = (third_moment / (variance**1.5 + 1e-30)).clamp(0.01, _MOST_SKEW)
+    skew = (_third_moment(model, clean) / (variance**1.5 + 1e-30)).clamp(0.01, _MOST_SKEW)
     # Wilson and Hilferty's cube turns normal noise into that of a gamma distribution.
-    root = (1 + skew * correlated(rng, model, clean.shape) / 6 - skew**2 / 36).relu()
+    root = (1 + skew * _correlated(rng, model, clean.shape) / 6 - skew**2 / 36).relu()
     return 2 / skew * (root**3 - 1) * variance.sqrt()
 
 
-def probes_for(rng: np.random.Generator, model: NoiseModel, noisy: Tensor) -> Tensor:
+def probes_for(rng: np.random.Generator, model: NoiseModel, noisy: Tensor, clean: Tensor) -> Tensor:
     """Return noise that finds how much a denoiser lets through.
 
-    Its variance follows each noisy pixel, also below 0: a pixel that got no photon cannot have
-    fewer, so it does not matter what that would change.
+    For skewed noise, Stein's lemma holds with a variance that rises with each pixel's own error.
     """
-    variance = (model.deviation**2 + model.gain * noisy).relu()
-    return correlated(rng, model, noisy.shape) * variance.sqrt()
+    variance = model.variance(clean)
+    variance = variance + _third_moment(model, clean) / (2 * variance + 1e-30) * (noisy - clean)
+    return _correlated(rng, model, noisy.shape) * variance.relu().sqrt()
 
 
-def correlated(rng: np.random.Generator, model: NoiseModel, shape: Sequence[int]) -> Tensor:
+def _third_moment(model: NoiseModel, clean: Tensor) -> Tensor:
+    return model.gain**2 * clean.relu() + model.quantum * model.deviation**2
+
+
+def _correlated(rng: np.random.Generator, model: NoiseModel, shape: Sequence[int]) -> Tensor:
     """Return normal noise of variance 1 with the model's spectrum."""
     white = torch.from_numpy(rng.standard_normal(tuple(shape), dtype=np.float32))
     power = _between(_knots(model.spectrum), *shape[-2:])

@@ -102,7 +102,6 @@ def test_pairs_of_files_teach_whatever_their_gain_and_offset(tmp_path):
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
     monkeypatch.setattr(judge, "gain", lambda *_: judge.Gain(1, 0))
-    monkeypatch.setattr(micrographs, "SAMPLE_PIXELS", 2**16)  # So that some steps take the risk.
     options = {"low": camera(15 * cells((16, 64, 72))), "steps": 4}
 
     def die(share, _):
@@ -212,21 +211,21 @@ def test_synthetic_noise_is_like_the_measured(sigmas):
         assert one == pytest.approx(other, abs=0.05)
 
 
-def test_sparse_photons_get_skewed_noise_and_no_probes_where_there_are_none():
+def test_sparse_photons_get_skewed_noise_and_probes_that_suit_it():
     rng, clean = np.random.default_rng(0), torch.from_numpy(9 * cells((1, 256, 256))).float()
     noisy = torch.from_numpy(rng.poisson(clean + 0.5)).float()
     model, dark = NoiseModel(0.5**0.5, 1, quantum=1), clean < 0.1
     drawn = synthetic.noise_on(rng, model, clean)
     assert skew(drawn[dark]) == pytest.approx(skew(noisy[dark]), abs=0.25)
-    probes = synthetic.probes_for(rng, model, noisy - 0.5)
-    assert probes[noisy == 0].var() < 0.1
-    assert float(probes[noisy == 3].var()) == pytest.approx(3, rel=0.15)
+    # Stein's lemma, for a denoiser that squares.
+    errors, probes = noisy - 0.5 - clean, synthetic.probes_for(rng, model, noisy - 0.5, clean)
+    assert float((probes**2 * 2 * errors).mean() / (errors**3).mean()) == pytest.approx(1, abs=0.25)
 
 
 def test_a_noise_model_that_leans_low_is_refined():
     rng, clean = np.random.default_rng(0), torch.from_numpy(30 * cells((1, 256, 256))).float()
     noise, low = torch.from_numpy(camera(clean.numpy()) - 100.0) - clean, NoiseModel(1.6, 0.7)
-    probes = synthetic.probes_for(rng, low, clean + noise)
+    probes = synthetic.probes_for(rng, low, clean + noise, clean)
     model = refined(low, clean, clean >= 0, noise.float(), probes, 0 * probes)
     assert (model.deviation, model.gain) == pytest.approx((2, 1), rel=0.08)
 

@@ -19,7 +19,6 @@ from lowlight_ext.training import fluorescence, micrographs
 from lowlight_ext.training.adapting import judge
 from lowlight_ext.training.adapting.examples import Batch, draw
 from lowlight_ext.training.adapting.pieces import Part, Piece, fitted
-from lowlight_ext.training.adapting.risk import risk
 from lowlight_ext.training.measured import Measured, measured
 from lowlight_ext.training.sources import Images
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
@@ -30,10 +29,9 @@ _HELD_BACK = 5  # One row in so many.
 _REAL, _BATCH = 4, 8  # Patches. The others of a batch get synthetic noise.
 _SHOWN = 192  # The side of the pictures. A larger one would be shrunk until no difference shows.
 _RATE, _RATE_IF_BLIND = 3e-4, 1e-3  # Those weights have yet to learn to use what they are told.
-_PROBE = 0.3  # Of the noise's deviation. A smaller one would drown in bfloat16's rounding.
 # So many steps rehearse the first training, which keeps dim spots, sharp structure and the other
-# kinds of stacks in mind. Its loss is about this many times as steep.
-_REHEARSED, _STEEPER = 0.2, 12
+# kinds of stacks in mind. Its loss is about 12 times as steep, and is to count double.
+_REHEARSED, _STEEPER = 0.25, 6
 
 
 class Adaptation:
@@ -73,8 +71,6 @@ class Adaptation:
                 )
             self._trained = list(map(_whole, pieces))
             self._held_back = [_whole(Piece(*each, teacher, setting.device)) for each in others]
-        # Learning from the noisy pixels themselves would learn the noise of a few by heart.
-        self._share_of_risk = 0 if self._paired else 0.7 * min(count / micrographs.SAMPLE_PIXELS, 1)
         generated = replace(setting, low=None, high=None)
         self._rehearsal = fluorescence.stages(network, generated)[0].loss
 
@@ -115,12 +111,8 @@ class Adaptation:
             # The same few specimens serve, as making more would take much of the time.
             return {"rehearsal": torch.stack([*self._rehearsal(0, rng).values()]).sum() / _STEEPER}
         batch = self._on_device(draw(rng, self._trained, self._network, _REAL, _BATCH))
-        if rng.random() < self._share_of_risk:
-            real, synthetic = (
-                Batch(*(x[part] for x in batch)) for part in (slice(_REAL), slice(_REAL, None))
-            )
-            errors = _errors(self._network, synthetic)
-            return {"real": _risk(self._network, real), "synthetic": _softened(errors)}
+        # SURE is no loss here: the network would find the flaws of the noise's model, and fool
+        # the judge with them.
         errors = _errors(self._network, batch)
         return {"real": _softened(errors[:_REAL]), "synthetic": _softened(errors[_REAL:])}
 
@@ -134,15 +126,6 @@ class Adaptation:
 
 def _errors(network: Fluorescence, batch: Batch) -> Tensor:
     return (batch.weights * (batch.denoised(network) - batch.goals).square()).mean(dim=(1, 2, 3))
-
-
-def _risk(network: Fluorescence, batch: Batch) -> Tensor:
-    """The gradient is the risk's. The value is the noise that gets through, to show in a plot."""
-    both = torch.stack([batch.denoised(network, step) for step in (_PROBE, -_PROBE)])
-    noisy, probes = (each[:, each.shape[1] // 2, None] for each in (batch.noisy, batch.probes))
-    responses = (both[0] - both[1]) / (2 * _PROBE)
-    loss = (batch.weights * risk(both - noisy, probes, responses)).mean()
-    return (batch.weights * probes * responses).mean().detach() + (loss - loss.detach())
 
 
 def _softened(errors: Tensor) -> Tensor:

@@ -20,13 +20,13 @@ _WITH_SPOTS = 0.4
 # The share of a stack's synthetic patches without neighbours, and of a movie's without its mean,
 # as their planes may come alone too.
 _ALONE = 0.15
+_REMEASURED = 0.08  # By about this share, another analysis finds another variance.
 
 
 class Batch(NamedTuple):
-    """The first two are N×D×H×W, and the next three N×1×H×W, of the middle planes."""
+    """The first is N×D×H×W, and the next three are N×1×H×W, of the middle planes."""
 
     noisy: Tensor
-    probes: Tensor
     goals: Tensor
     weights: Tensor
     """They bring the noise to a variance of about 1."""
@@ -36,9 +36,8 @@ class Batch(NamedTuple):
     """Each patch's own in the mean of all frames."""
     told: Tensor
 
-    def denoised(self, network: Fluorescence, probed: float = 0) -> Tensor:
-        noisy = self.noisy + probed * self.probes
-        count, depth, side, _ = noisy.shape
+    def denoised(self, network: Fluorescence) -> Tensor:
+        noisy, (count, depth, side, _) = self.noisy, self.noisy.shape
         around, cells = torch.arange(count * depth).view(count, depth), side // MEAN_CELL
         stack = Stack(around, between_planes(self.told)) if depth > 1 else None
         mean = self.others.lerp(noisy[:, depth // 2, None], self.share)
@@ -71,13 +70,12 @@ def _example(rng: np.random.Generator, part: Part, reach: int, side: int, real: 
     area, middle = np.s_[top : top + side, left : left + side], int(around[reach])
     noisy, goal, valid = (each[frame, distinct[0] : distinct[-1] + 1, *area] for each in planes[:3])
     noise, told = planes.noise, part.piece.own.noise.told()[0]
+    told[:2] *= torch.from_numpy(rng.lognormal(0, _REMEASURED, 2))
     weights = valid[middle] / noise.variance(goal[middle]).mean()
 
     own, mean = (noisy if real else goal)[middle], part.piece.means[not real][z, *area]
     others = mean + (mean - own) / max(frames - 1, 1)
-    if real:
-        probes = synthetic.probes_for(rng, noise, noisy)
-    else:
+    if not real:
         if rng.random() < _WITH_SPOTS:
             # The starting weights have dimmed the real ones, and would pass that on.
             deviations = noise.variance(own).sqrt() * max(float(told[2]), 1)
@@ -90,9 +88,9 @@ def _example(rng: np.random.Generator, part: Part, reach: int, side: int, real: 
         frames = 1 if rng.random() < _ALONE else frames
         drawn = synthetic.noise_on(rng, noise, torch.cat([goal, others[None]]))
         noisy, others = goal + drawn[:-1], others + drawn[-1] / max(frames - 1, 1) ** 0.5
-        probes = torch.zeros_like(noisy)
 
     flips, order = [a for a in (-2, -1) if rng.random() < 0.5], around[:: rng.choice([1, -1])]
-    stacks = [each[order.tolist()].flip(flips) for each in (noisy, probes)]
     middles = [each[None].flip(flips) for each in (goal[middle], weights, others)]
-    return Batch._make([*stacks, *middles, torch.full((1, 1, 1), 1 / frames), told])
+    return Batch._make(
+        [noisy[order.tolist()].flip(flips), *middles, torch.full((1, 1, 1), 1 / frames), told]
+    )

@@ -90,7 +90,7 @@ def _summed(parts: Sequence[_Errors]) -> _Errors:
 
 def _errors(weights: Weights, part: Part, probes: int) -> _Errors:
     piece, planes, top = part.piece, part.piece.planes, max(part.rows.start - _MARGIN, 0)
-    noisy = planes.noisy[:, :, top : part.rows.stop + _MARGIN]
+    noisy, clean = (x[:, :, top : part.rows.stop + _MARGIN] for x in (planes.noisy, planes.goal))
     goal, valid = (x[:, :, part.rows.start : part.rows.stop] for x in (planes.goal, planes.valid))
     # Beyond the knee, the noise is not that of the model.
     scale = (valid & (goal.abs() < KNEE)) / planes.noise.variance(planes.goal).mean().sqrt()
@@ -106,7 +106,7 @@ def _errors(weights: Weights, part: Part, probes: int) -> _Errors:
     else:
         rng, total = np.random.default_rng(1), 0.0
         for _ in range(probes):
-            probe = probes_for(rng, planes.noise, noisy)
+            probe = probes_for(rng, planes.noise, noisy, clean)
             nudged = piece.own.denoised(noisy + NUDGE * probe, weights, piece.device)
             probe, response = counted(probe), counted(nudged - result) / NUDGE
             errors += risk(counted(noisy - result), probe, response) / probes

@@ -78,11 +78,12 @@ class Piece:
         """They take a while, so each piece waits until it is first drawn."""
         values, valid, told, _ = self.own
         noisy = without_defects(values.flatten(0, 1), told).view_as(values)
-        probes = probes_for(np.random.default_rng(0), told, noisy)
+        rng = np.random.default_rng(0)
         if self.reference is None:
             denoise = partial(self.own.denoised, device=self.device)
-            first, nudged = (denoise(x, "fluorescence") for x in (noisy, noisy + NUDGE * probes))
-            passed = (nudged - first) / NUDGE
+            first = denoise(noisy, "fluorescence")
+            probes = probes_for(rng, told, noisy, first)
+            passed = (denoise(noisy + NUDGE * probes, "fluorescence") - first) / NUDGE
             # The mean of mirrored and shifted views is a better estimate, as their errors differ.
             goal = denoise(noisy, self.teacher)
             for axes, (top, left) in _VIEWS:
@@ -91,7 +92,7 @@ class Piece:
             goal /= len(_VIEWS) + 1
         else:
             goal, valid = self.reference[:2]
-            first, passed = goal, torch.zeros_like(goal)
+            first, probes, passed = goal, probes_for(rng, told, noisy, goal), 0 * goal
         noise = refined(told, goal, valid & (goal.abs() < KNEE), noisy - first, probes, passed)
         return Planes(compress(noisy, KNEE), compress(goal, KNEE), valid, noise)
 

@@ -39,6 +39,7 @@ def refined(
     whole = cosines_of(valid.float())[:, 0, 0] > spectrum.SIDE - 0.01
     if whole.sum() <= len(_LEVELS):
         return model
+    cubes = (removed**3 - model.gain**2 * clean.relu())[valid & (clean <= clean[valid].median())]
     levels, order = (cosines_of(clean)[whole, 0, 0] / spectrum.SIDE).relu().sort()
     removed, probes, passed = (cosines_of(x)[whole][order] for x in (removed, probes, passed))
     energies = spectrum.band_means(torch.stack([removed**2, probes**2, probes * passed], dim=1))
@@ -64,6 +65,8 @@ def refined(
         model,
         deviation=float(floor * size) ** 0.5,
         gain=float(gain * size),
+        # Photons of the background skew its noise, as lone ones do.
+        quantum=float(np.clip(float(cubes.mean()) / floor, 0, max(gain, model.quantum))),
         spectrum=tuple((bands / size).flatten().tolist()),
     )
 
