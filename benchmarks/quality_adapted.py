@@ -2,26 +2,28 @@
 
 import importlib.util
 import itertools
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
-from common import hardware, publish, table
+import xarray as xr
+from common import publish, table
 from data_sets import DATA, Image, cells
 from quality_micrographs import DENOISE, psnr_in_range, recorded
-from scipy.ndimage import zoom
 
 from lowlight_ext import metrics, train, verdict
 from lowlight_ext.formats.dispatch import read_picture
 from lowlight_ext.runs.folders import image_files
 
 Score = Callable[[Sequence[Image]], float]
-SPECIMENS = ("Confocal_FISH", "TwoPhoton_MICE", "WideField_BPAE_R")  # One of each microscope.
-BESIDE_NOISE2VOID = ("drosophila tyx", "Confocal FISH")
+STACKS = ("cell_borders_zyx", "drosophila_tyx")
+SPECIMEN = "Confocal_FISH"
 
 
 def _stack_score(truth: Image, results: Sequence[Image]) -> float:
@@ -33,19 +35,17 @@ def _fmd_score(truths: Sequence[Image], results: Sequence[Image]) -> float:
     return float(np.mean([metrics.psnr(x.clip(0, 255) / 255, y) for x, y in both]))
 
 
-def _cases() -> Iterator[tuple[str, list[Image], Score]]:
+def _cases() -> Iterator[tuple[str, list[Any], Score]]:
     for seed, path in enumerate(image_files(DATA / "stacks/clean")):
-        noisy, truth = recorded(tifffile.imread(path), 12, seed)
-        yield path.stem.replace("_", " "), [noisy], partial(_stack_score, truth)
-    for name in SPECIMENS:
-        frames, truths = (
-            [read_picture(path) for path in sorted((DATA / "fmd" / part).glob(f"{name}_*"))]
-            for part in ("noisy", "clean")
-        )
-        yield name.replace("_", " "), frames, partial(_fmd_score, truths)
-    pair = recorded(tifffile.imread(DATA / "stacks/clean/cell_borders_zyx.tif"), 12, 0)
-    noisy, truth = (zoom(each.astype(np.float32), (1, 3, 3), order=1) for each in pair)
-    yield "cell borders, enlarged threefold", [noisy], partial(_stack_score, truth)
+        if path.stem in STACKS:
+            noisy, truth = recorded(tifffile.imread(path), 12, seed)
+            named = xr.DataArray(noisy, dims=list(path.stem[-3:]))
+            yield path.stem.replace("_", " "), [named], partial(_stack_score, truth)
+    frames, truths = (
+        [read_picture(path) for path in sorted((DATA / "fmd" / part).glob(f"{SPECIMEN}_*"))]
+        for part in ("noisy", "clean")
+    )
+    yield SPECIMEN.replace("_", " "), frames, partial(_fmd_score, truths)
 
 
 def _noise2void(images: Sequence[Image], seconds: float, folder: str) -> list[Image]:
@@ -73,22 +73,20 @@ def _noise2void(images: Sequence[Image], seconds: float, folder: str) -> list[Im
 
 
 def adapted() -> None:
-    rows = []
+    rows, has_peer = [], importlib.util.find_spec("careamics") is not None
     for name, images, score in _cases():
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
             weights = train("fluorescence", low=images, output=Path(folder, "w"), progress=False)
             seconds = time.perf_counter() - started
             results = ([DENOISE(x, model=m) for x in images] for m in ("fluorescence", weights))
-            scores = cells([[score(each) for each in (images, *results)]])
-            peer = "–"
-            if name in BESIDE_NOISE2VOID and importlib.util.find_spec("careamics"):
-                peer = f"{score(_noise2void(images, seconds, folder)):.2f}"
-            stated = (verdict(weights) or "").split()[2]
-        rows.append([name, *scores, stated, f"{seconds:.0f} s", peer])
+            noisy, *denoised = ([np.asarray(x) for x in each] for each in (images, *results))
+            denoised += [_noise2void(noisy, seconds, folder)] if has_peer else []
+            stated = re.findall(r"\S*\d ± \S+", verdict(weights) or "")[0].lstrip("(")
+        rows.append([name, stated, *cells([[score(each) for each in (noisy, *denoised)]])])
         print(rows[-1], flush=True)
-    headers = ["PSNR", "Unchanged", "Blind", "Adapted", "Gain it stated", "Time", "Noise2Void"]
-    publish("quality.md", "adapted", table(headers, rows), hardware())
+    headers = ["PSNR", "Gain it stated", "Unchanged", "Shipped", "Adapted"]
+    publish("quality.md", "adapted", table(headers + ["Noise2Void"] * has_peer, rows))
 
 
 SECTIONS = {"adapted": adapted}

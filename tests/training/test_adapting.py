@@ -79,6 +79,23 @@ def test_spots_outlive_adapting(on_enlarged_frames):
     assert np.sum((with_spots - without) * enlarged(added)) > 0.6 * np.sum(enlarged(added) ** 2)
 
 
+def test_weights_adapted_to_a_plane_stay_good_at_stacks_movies_and_sharp_spots(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(judge, "gain", lambda *_: judge.Gain(1, 0))
+    weights, still = adapted(tmp_path, low=PLANE, steps=30), LIGHT + np.zeros((12, 1, 1))
+    for axes, light in (("ZYX", still), ("TYX", still), ("YX", 60 * spots((128, 128), 0.8, 6))):
+        before, after = (
+            psnr(
+                enhance(camera(light), model=m, axes=axes, dtype="f4", **PURE_DENOISER),
+                light + 100,
+                15,
+            )
+            for m in ("fluorescence", weights)
+        )
+        assert after > before - 1
+
+
 def test_a_run_that_does_harm_keeps_the_starting_weights_and_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(adapting, "one_cycle", lambda _: one_cycle(0.3))
     tifffile.imwrite(tmp_path / "one.tif", PLANE)
@@ -125,7 +142,7 @@ def test_mixed_images_with_gaps_and_blank_channels(tmp_path):
         camera(9 * cells((3, 2, 64, 64))).view(micrographs.Arranged),
         PLANE[:9],
     ]
-    weights = adapted(tmp_path, low=low, val_low=[PLANE[:64]], steps=4)
+    weights = adapted(tmp_path, low=low, val_low=[PLANE[:64]], steps=4, mixed_precision=True)
     assert np.isfinite(enhance(PLANE, model=weights, dtype=float)).all()
     assert verdict("fluorescence") is None
 

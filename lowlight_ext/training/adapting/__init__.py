@@ -14,7 +14,6 @@ from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence, load_network
 from lowlight_ext.networks.store import serialise
-from lowlight_ext.pipeline.api import enhance
 from lowlight_ext.training import fluorescence, micrographs
 from lowlight_ext.training.adapting import judge
 from lowlight_ext.training.adapting.examples import Batch, draw
@@ -28,6 +27,7 @@ STEPS = 1200
 _HELD_BACK = 5  # One row in so many.
 _REAL, _BATCH = 4, 8  # Patches. The others of a batch get synthetic noise.
 _SHOWN = 192  # The side of the pictures. A larger one would be shrunk until no difference shows.
+_GAMMA = 0.7  # Of the pictures, so that what is dim shows.
 _RATE, _RATE_IF_BLIND = 3e-4, 1e-3  # Those weights have yet to learn to use what they are told.
 # So many steps rehearse the first training, which keeps dim spots, sharp structure and the other
 # kinds of stacks in mind. Its loss is about 12 times as steep, and is to count double.
@@ -98,29 +98,31 @@ class Adaptation:
         return f"Adapting gained nothing for certain ({figure}, {judged}), {kept}."
 
     def before_and_after(self, adapted: Path) -> list[NDArray[Any]]:
-        """Return the middle of a plane, as the starting weights and the new ones enhance it."""
-        planes = self._held_back[0].piece.own.values.numpy()
-        options: dict[str, Any] = {"axes": micrographs.AXES, "device": str(self._device)}
-        results = (enhance(planes, model=each, **options) for each in (self._weights, adapted))
-        rows, columns = (slice(max(side - _SHOWN, 0) // 2, None) for side in planes.shape[2:])
-        frame, z = (size // 2 for size in planes.shape[:2])
-        return [result[frame, z, rows, columns][:_SHOWN, :_SHOWN] for result in results]
+        """Return the middle of a plane, as the starting weights and the new ones denoise it."""
+        own = self._held_back[0].piece.own
+        frame, z = (size // 2 for size in own.values.shape[:2])
+        top, left = (max(side - _SHOWN, 0) // 2 for side in own.values.shape[2:])
+        values = own.values[..., top : top + _SHOWN, left : left + _SHOWN]
+        results = (own.denoised(values, each, self._device) for each in (self._weights, adapted))
+        return [result[frame, z].clamp(0, 1).pow(_GAMMA).numpy() for result in results]
 
     def _loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
         if rng.random() < _REHEARSED:
             # The same few specimens serve, as making more would take much of the time.
             return {"rehearsal": torch.stack([*self._rehearsal(0, rng).values()]).sum() / _STEEPER}
-        batch = self._on_device(draw(rng, self._trained, self._network, _REAL, _BATCH))
+        batch = self._batch(rng, self._trained, _BATCH)
         # SURE is no loss here: the network would find the flaws of the noise's model, and fool
         # the judge with them.
         errors = _errors(self._network, batch)
         return {"real": _softened(errors[:_REAL]), "synthetic": _softened(errors[_REAL:])}
 
     def _held_back_loss(self, step: int, rng: np.random.Generator) -> dict[str, Tensor]:
-        batch = self._on_device(draw(rng, self._held_back, self._network, _REAL, _REAL))
+        batch = self._batch(rng, self._held_back, _REAL)
         return {"real": _softened(_errors(self._network, batch))}
 
-    def _on_device(self, batch: Batch) -> Batch:
+    def _batch(self, rng: np.random.Generator, parts: Sequence[Part], count: int) -> Batch:
+        with torch.autocast(self._device.type, enabled=False):
+            batch = draw(rng, parts, self._network, _REAL, count)
         return Batch(*(each.to(self._device) for each in batch))
 
 
