@@ -21,6 +21,7 @@ Values = NDArray[np.float64]
 # costs a tenth of denoising, within limits beyond which the fit gets poor, or hardly better.
 _PIXELS_A_PATCH, _PATCHES = 4000, (64, 224)
 _FEWEST = 4  # From each image, however many there are.
+_STEPS = 2**16 * 1.618  # Between the lowest level and the highest. No whole count lies on a half.
 _GOLDEN = (5**0.5 - 1) / 2
 _MARGIN = (CONTEXT - SIDE) // 2
 _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level would give.
@@ -60,7 +61,12 @@ def patches_of(
     windows = windows_of(plane, step)
     sparse = windows[..., _MARGIN + 1 : -_MARGIN : 4, _MARGIN + 2 : -_MARGIN : 4]
     rough = sparse.mean((2, 3), dtype=np.float64)
-    order = np.argsort(rough, axis=None, kind="stable")[: np.count_nonzero(np.isfinite(rough))]
+    finite = np.flatnonzero(np.isfinite(rough))
+    heights = rough.ravel()[finite] - rough.ravel()[finite].min(initial=np.inf)
+    # In whole steps, so that levels which tie still do under a gain or an offset.
+    order = finite[
+        np.argsort((heights / (heights.max(initial=0) or 1) * _STEPS).round(), kind="stable")
+    ]
     ranks = len(order) * (1 - ((np.arange(count) + phase) / count) ** 1.6)
     chosen = (
         order

@@ -35,7 +35,7 @@ from lowlight_ext.noise.bound import Bound
 
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
-_BLOCK = 96  # Frames. A longer mean has less noise, and less in common with a scene that changes.
+_BLOCK = 128  # Frames. A longer mean has less noise, and less in common with a scene that changes.
 _HOST = torch.device("cpu")
 
 

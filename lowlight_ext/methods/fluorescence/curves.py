@@ -84,7 +84,7 @@ def _has_dark_background(levels: Levels, limits: Range) -> bool:
     black, white = limits
     darkest, low, median = (quantile(levels.means, share) for share in (0.005, 0.2, 0.5))
     # In phase contrast, halos can be so bright that the ground seems dark. But cells lie below it.
-    dip = min(low - darkest, low - levels.stretch[0] - 2 * levels.noise)
+    dip = min(low - darkest, low - levels.stretch[0] - 1.5 * levels.noise)
     dark_objects = dip > max(4 * (median - low), levels.noise, _DEEP * (white - black))
     return median - black < _DARK_MEDIAN * (white - black) and not dark_objects
 

@@ -17,16 +17,19 @@ _SPILL = 0.06
 # Sharp structure comes in crowds, as the dots of print do. Beyond its own 5×5 pixels and within the
 # reach, a fault has at most so many whose step from their neighbours is over this share of its own.
 REACH, _MOST_ALIKE, _ALIKE = 6, 5, 0.4
+_OVER_CONTRAST = 2  # It also stands out so many times as far as nearly all within that reach.
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 
 
-def squares_around(planes: Tensor, places: tuple[Tensor, ...]) -> Tensor:
-    """Return the 5×5 pixels round some places in N×H×W planes, as rows of 25, mirrored at edges."""
+def squares_around(planes: Tensor, places: tuple[Tensor, ...], reach: int = 2) -> Tensor:
+    """Return the pixels round some places in N×H×W planes, as rows, mirrored at the edges."""
 
     def mirrored(centres: Tensor, size: int) -> Tensor:
         period = max(2 * size - 2, 1)
-        positions = (centres[:, None] + torch.arange(-2, 3, device=planes.device)) % period
+        positions = (
+            centres[:, None] + torch.arange(-reach, reach + 1, device=planes.device)
+        ) % period
         return positions.minimum(period - positions) % size
 
     rows, columns = map(mirrored, places[1:], planes.shape[1:])
@@ -59,6 +62,9 @@ def without_defects(planes: Tensor, noise: NoiseModel, reach: int = REACH) -> Te
     level = _medians(squares[:, _SIDES + _CORNERS])
     sign, deviation = (squares[:, 12] - level).sign(), noise.variance(level).sqrt()
     faulty = _is_hot(squares * sign[:, None], deviation, noise.quantum)
+    if reach:
+        around = (squares_around(planes, places, reach) - level[:, None]).abs().sort().values
+        faulty &= (squares[:, 12] - level).abs() > _OVER_CONTRAST * around[:, -len(_RING)]
     return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
 
 

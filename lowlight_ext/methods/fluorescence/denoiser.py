@@ -22,7 +22,9 @@ from lowlight_ext.noise.spectrum import STEP
 KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
-_DIM = 5  # White, in deviations of its own noise.
+# Where white is at most so many deviations of its own noise, neighbours are trusted in full.
+_DIM, _DIM_IN_FORMAT_2, _MOST_CAUTION = 2.5, 5, 0.15
+_STRICTER = 0.7  # Than in training, where the weights have to meet neighbours that differ.
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class Denoiser:
         if window.around is None or noise is None:
             planes = replace(window, core=part).tile(values)
             return network(planes, told.expand(len(planes), -1), None, mean)
-        variance = between_planes(told) if self.bound else told.new_tensor([_of_format_2(noise)])
+        variance = self._between_planes(noise, told)
         planes = pad_to_multiple(values, network.alignment)
         present = None
         if gaps is not None:
@@ -100,11 +102,13 @@ class Denoiser:
             results.append(crop(network(planes[used], own_told, stack, own_mean, aligned), inner))
         return results[0] if len(results) == 1 else torch.cat(results)
 
-
-def _of_format_2(noise: NoiseModel) -> tuple[float, float]:
-    """Return `Stack.noise` as those recipes have it, whose gains are too high in good light."""
-    caution = min(max(_DIM * (noise.deviation**2 + noise.gain) ** 0.5, 0.15), 1)
-    return noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain
+    def _between_planes(self, noise: NoiseModel, told: Tensor) -> Tensor:
+        """With plenty of light a neighbour has little to give, and a slight shift is an error."""
+        dim = _DIM if self.bound else _DIM_IN_FORMAT_2
+        caution = min(max(dim * noise.deviation_at(1), _MOST_CAUTION), 1)
+        if self.bound:
+            return between_planes(told) * caution * _STRICTER
+        return told.new_tensor([[noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain]])
 
 
 def _removal(report: Tensor, core: Region, gaps: Tensor | None) -> Removal:

@@ -12,7 +12,7 @@ from lowlight_ext.noise.model import NoiseModel
 
 # A cell that lies so many deviations from the median of its frames counts half. So a flash, a
 # dropped frame or a cosmic ray reaches no other frame.
-_STANDS_OUT = 6
+_STANDS_OUT = 4
 
 Sums = tuple[Tensor, Tensor]
 """Of N×1×H×W weighted values, and of each cell's weights."""

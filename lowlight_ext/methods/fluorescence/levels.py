@@ -79,11 +79,12 @@ def _brightest(areas: Areas, background: float, noise: float, gain: float) -> fl
     def deviation(values: Values) -> Values:
         return np.hypot(noise, np.sqrt(gain) * np.sqrt((values - background).clip(0)))
 
-    # The brightest of many pixels owes about three deviations to its noise.
-    sharp, broad = (
-        areas.peak - 3 * deviation(areas.peak),
-        areas.peak_mean - deviation(areas.peak_mean) / 3,
-    )
+    # The brightest pixel of a spot owes about three deviations to its noise, and one that hardly
+    # stands out may owe it all.
+    noises = deviation(areas.peak)
+    owed = np.interp(np.nan_to_num((areas.peak - areas.ground) / noises), (5, 7), (4.5, 3))
+    sharp = areas.peak - owed * noises
+    broad = areas.peak_mean - deviation(areas.peak_mean) / 3
     peaks = np.maximum(np.maximum(sharp, broad), areas.bright_block)
     heights, contrast = peaks - background, peaks - areas.ground
     # A slope of the background is not structure, however far it rises above the noise.

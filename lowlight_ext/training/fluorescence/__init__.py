@@ -28,7 +28,7 @@ _MICROGRAPHS = 128  # So many pieces are held at a time.
 _VOLUMES = 0.18  # The share of the batches that have neighbours along Z.
 _MOVIES, _MOVIES_OF_VOLUMES = 0.48, 0.2  # The shares of their examples that have a mean.
 _SPECKLED = 0.035
-_FALSE_SPOTS = 0.6  # Their weight in blank fields. More leaves more noise there, and fewer spots.
+_FALSE_SPOTS = 0.15  # Their weight in blank fields. More leaves more noise there, and fewer spots.
 _NOISY, _CHECKED = 0.05, 16  # Noise against the range, and of how many pieces it is measured.
 
 

@@ -11,10 +11,10 @@ from lowlight_ext.training.fluorescence.chance import Chance
 
 _SPOTS_PER_PIXEL = 40 / 64**2  # At most.
 # Errors on them count this much more. More keeps their height, and makes more of noise.
-_ON_SPOTS, _ON_EVENTS = 3.0, 6.0
+_ON_SPOTS, _ON_EVENTS = 3.0, 9.0
 _CELLS, _POSES = 6, 4
 # In deviations after a matched filter. Noise alone often reaches the first, and seldom the second.
-_DOUBTFUL, _CLEAR = 4.0, 5.5
+_DOUBTFUL, _CLEAR = 3.5, 5.0
 
 
 class Addition(NamedTuple):
@@ -78,7 +78,7 @@ def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:
     counts = chance.log_uniform(most / 40, most / 3) * (1 + 2 * chance.holds(0.15))
     places = chance.uniform(0, side - 1, 2, 1, most)
     sigma = chance.log_uniform(0.58, 1.9, *one) * (0.08 * chance.normal(1, most)).exp()
-    typical = chance.log_uniform(4.5, 12, *one) * (
+    typical = chance.log_uniform(4, 11, *one) * (
         1 + chance.uniform(0, 4, *one) * chance.holds(0.2, *one)
     )
     clarity = typical * (chance.uniform(0.05, 0.35, *one) * chance.normal(1, most)).exp()
