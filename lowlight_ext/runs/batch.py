@@ -8,7 +8,7 @@ from typing import Any
 
 from lowlight_ext.formats.quiet import aloud, warn
 from lowlight_ext.pipeline import channels, loop
-from lowlight_ext.runs import folders, inventory, placing, summary
+from lowlight_ext.runs import folders, inventory, outdated, placing, summary
 from lowlight_ext.runs.convert import Done
 from lowlight_ext.runs.jobs import Job, Report
 from lowlight_ext.runs.plan import Item, RunPlan, Status
@@ -97,6 +97,7 @@ class Batch:
         return job.run_beside_others()
 
     def _note(self, item: Item, done: Done | None) -> None:
+        outdated.remove(item.output)
         if done is None:
             item.status = Status.KEPT
             return

@@ -17,6 +17,7 @@ from lowlight_ext.formats.registry import (
     format_of,
     is_zarr,
 )
+from lowlight_ext.runs import outdated
 
 Key = TypeVar("Key")
 
@@ -61,7 +62,7 @@ class Listing:
 
     def _sort(self, path: Path) -> None:
         suffix = path.suffix.lower()
-        if suffix in _NOTES:
+        if suffix in _NOTES or suffix == outdated.SUFFIX:
             return
         is_image = suffix in READABLE or (suffix not in RAW_SUFFIXES and _is_recognised(path))
         (self.images if is_image else self.unknown).append(path)

@@ -12,7 +12,7 @@ from lowlight_ext import atomic
 from lowlight_ext.networks.store import stored_name
 from lowlight_ext.pipeline import channels
 from lowlight_ext.pipeline.recipe import Recipe
-from lowlight_ext.runs import fingerprints
+from lowlight_ext.runs import fingerprints, outdated
 from lowlight_ext.runs.groups import Kind
 from lowlight_ext.runs.plan import Item
 from lowlight_ext.runs.settings import Settings
@@ -71,6 +71,8 @@ class SavedRecipes:
     ) -> None:
         self._folder, self._settings, self._one_file = folder, settings, one_file
         self._resume, self._overwrite = resume, overwrite
+        # Metadata has no part in a recipe.
+        self._fingerprints = {replace(settings, metadata=m).fingerprint for m in (True, False)}
         around = [folder] * one_file + list(_absolute(folder).parents)
         # The others are not listed, as they may be huge or closed to us.
         searched = [each for each in around if os.path.isfile(next(_paths_in(each)))]  # noqa: PTH113
@@ -90,6 +92,14 @@ class SavedRecipes:
         saved = fitting[counts.index(max(counts))]
         return None if not self._resume and self._may_replace(saved, items) else saved
 
+    def left_behind(self, plate: Kind, items: Collection[Item]) -> Saved | None:
+        """Return a recipe that was for some of these outputs, and still is for others."""
+        for saved in self._of(plate):
+            others = (saved.path.parent / name for name in saved.beyond(items))
+            if saved.knows(items, by_content=False) and any(map(Path.exists, others)):
+                return saved
+        return None
+
     def keep(self, plate: Kind, items: Collection[Item], parts: Parts) -> Saved:
         """Add files, and the parts that were lacking. What another run has saved goes first."""
         if saved := self.find(plate, items):
@@ -105,6 +115,9 @@ class SavedRecipes:
                 replaced = (s.path for s in self._of(plate) if self._may_replace(s, items))
                 free = (path for path in _paths_in(self._folder) if not path.exists())
                 path, inputs = next(itertools.chain(replaced, free)), {}
+                if self._overwrite:
+                    outputs = (item.output for item in items)
+                    outdated.set_aside(outputs, _joined(parts, plate), self._settings)
             inputs = dict(sorted((inputs | _listing(items, path.parent)).items()))
             origin = {"kind": _digest(plate), "settings": self._settings.fingerprint}
             saved = Saved(path, _joined(parts, plate), inputs=inputs, **origin)
@@ -122,7 +135,7 @@ class SavedRecipes:
         return not self._one_file and saved.path.parent == self._folder
 
     def _has_settings(self, saved: Saved) -> bool:
-        is_alike = saved.settings == self._settings.fingerprint
+        is_alike = saved.settings in self._fingerprints
         return is_alike and self._settings.has_weights_of(saved.recipe)
 
     def _may_replace(self, saved: Saved, items: Collection[Item]) -> bool:

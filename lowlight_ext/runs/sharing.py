@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lowlight_ext import catalogue
+from lowlight_ext.formats.quiet import warn
 from lowlight_ext.methods import load_method
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs import outliers
 from lowlight_ext.runs.experiment import analyze_group
-from lowlight_ext.runs.failures import writing
+from lowlight_ext.runs.failures import some_of, writing
 from lowlight_ext.runs.groups import ImageGroup, Kind, make_groups
 from lowlight_ext.runs.plan import Item, Member, RunPlan, files_of
 from lowlight_ext.runs.progress import Progress, progress_bar
@@ -61,6 +62,12 @@ class Sharing:
             return None
         self._digest(files_of(members))
         if not (saved := self.store.find(plate, items := files_of(members))):
+            if other := self.store.left_behind(plate, items):
+                warn(
+                    f"{other.path} was made with other options, so these will not compare with "
+                    f"the rest of its files: {some_of([item.output for item in items])}. "
+                    "Pass the same options as then, or enhance all again with --overwrite"
+                )
             return None
         # Photos that happen to have the size of a plate's RGB images stay photos.
         known = set(saved.knows(items))

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from lowlight_ext.formats.text import printable
 from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.runs import outdated
 from lowlight_ext.runs.failures import some_of
 from lowlight_ext.runs.groups import in_words
 from lowlight_ext.runs.plan import RunPlan, Status
@@ -47,6 +48,12 @@ def of_outcomes(plan: RunPlan) -> list[str]:
     ]
     if unchanged:
         lines.append(f"Left unchanged: {some_of(unchanged)}")
+    undone = plan.having(Status.PENDING) + plan.having(Status.FAILED)
+    if aside := [item.output for item in undone if outdated.is_aside(item.output)]:
+        lines.append(
+            f"Until they are made again, these earlier results end in {outdated.SUFFIX}: "
+            f"{some_of(aside)}"
+        )
     if plan.having(Status.PENDING):
         lines.append("Stopped before all files were done: pass --resume to go on.")
     return lines

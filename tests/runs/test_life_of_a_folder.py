@@ -58,7 +58,6 @@ class Folder(RuleBasedStateMachine):
         self.damaged = {}  # What outputs held once they had been damaged.
         self.plate = set()  # The micrographs that have been through a run.
         self.ranges = {}  # Of each channel.
-        self.outdated = set()  # Outputs that a new analysis of the whole plate has not reached.
 
     def teardown(self):
         self.scratch.cleanup()
@@ -134,12 +133,11 @@ class Folder(RuleBasedStateMachine):
             is_inside = self.target.is_relative_to(self.source)
             excused = {n for n in in_the_way if is_inside or self.target / n in self.originals}
         else:
-            excused = in_the_way | outdated | self.outdated
+            excused = in_the_way | outdated
         assert self.bad & set(names) <= reported <= self.bad | excused, error
         for name in set(names) - reported:
             assert self.is_result(self.target / name), name
             assert self.is_current(name), name
-            self.outdated.discard(name)
             self.plate |= {name} if channel_of(name) else set()
 
     @rule(flags=FLAGS)
@@ -164,9 +162,9 @@ class Folder(RuleBasedStateMachine):
     @invariant()
     def outputs_are_whole_and_each_channel_has_one_range(self):
         for path in self.target.glob("[!.]*.[tp]*"):
-            if self.is_result(path):
+            if path.suffix != ".lowlight-old" and self.is_result(path):
                 assert pixels_of(path).shape[:2] == shape_of(path.name)
-                if (channel := channel_of(path.name)) and path.name not in self.outdated:
+                if channel := channel_of(path.name):
                     ranges = read_record(path)["ranges"]
                     assert self.ranges.setdefault(channel, ranges) == ranges, path.name
 
@@ -192,7 +190,7 @@ class Folder(RuleBasedStateMachine):
         if self.plate and not usable & self.plate and "--resume" not in flags:
             flags = (*flags, "--resume")  # They would count as another plate.
         if flags == ("--overwrite",) and usable >= self.plate:  # That asks for a new analysis.
-            self.ranges, self.outdated = {}, {path.name for path in self.target.iterdir()}
+            self.ranges = {}
         sources = [self.source] if some is None else [self.source / name for name in names]
         return names, [
             "enhance",

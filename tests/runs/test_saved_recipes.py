@@ -10,7 +10,7 @@ from scenes import micrograph
 
 from lowlight_ext import Recipe, atomic, catalogue, enhance_file, read_record
 from lowlight_ext.networks.store import weights_path
-from lowlight_ext.runs import inventory, sharing
+from lowlight_ext.runs import inventory, jobs, sharing
 
 
 def image(name, photons):
@@ -79,8 +79,45 @@ def test_a_known_well_that_is_damaged_stops_no_new_one(monkeypatch):
 def test_other_options_for_some_wells_leave_the_plates_recipe():
     enhance_file("in", "out")
     saved = recipes()
-    enhance_file(["in/control.tif", "in/treated.tif"], "out", strength=0.5, overwrite=True)
+    with pytest.warns(UserWarning, match="other options.* not compare.*control.tif, .*treated.tif"):
+        enhance_file(["in/control.tif", "in/treated.tif"], "out", strength=0.5, overwrite=True)
     assert saved.items() < recipes().items()
+
+
+@pytest.mark.parametrize("metadata", [False, True])
+def test_a_well_that_is_redone_with_or_without_metadata_keeps_its_range(metadata):
+    enhance_file("in", "out", metadata=not metadata)
+    before = ranges()
+    enhance_file("in/treated.tif", "out", metadata=metadata, overwrite=True)
+    assert ranges() == before
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ome.zarr"])
+@pytest.mark.parametrize("photons", [None, 1500])
+def test_a_plate_that_is_stopped_as_it_is_redone_has_one_range(
+    monkeypatch, caplog, suffix, photons
+):
+    def stop_at_the_second(job, *arguments, original=jobs.Job.conversion):
+        if "control" not in job.target.name:
+            raise KeyboardInterrupt
+        return original(job, *arguments)
+
+    def found(ending):
+        return [str(read_record(path)["ranges"]) for path in Path("out").rglob(f"*{ending}")]
+
+    enhance_file("in", "out", suffix=suffix)
+    before = found(suffix)
+    if photons:
+        image("control", photons)
+    with monkeypatch.context() as patch, caplog.at_level("INFO", "lowlight_ext"):
+        patch.setattr(jobs.Job, "conversion", stop_at_the_second)
+        with pytest.raises(KeyboardInterrupt):
+            enhance_file("in", "out", suffix=suffix, overwrite=True)
+    assert len(set(found(suffix))) == 1
+    assert found(".lowlight-old") == (before[1:] if photons else [])
+    assert (".lowlight-old" in caplog.text) == bool(photons)
+    enhance_file("in", "out", suffix=suffix, resume=True)
+    assert (len(found(suffix)), len(set(found(suffix))), found(".lowlight-old")) == (4, 1, [])
 
 
 def test_the_recipe_outlasts_all_its_inputs_and_outputs():
