@@ -149,6 +149,8 @@ def test_trained_weights_work_at_once():
         ("enhance cells.tif -o out.tif --model best", "unknown model 'best'"),
         ("enhance cells.tif -o out.tif --model cells.tif", "not a usable weights file"),
         ("enhance cells.tif -o out.tif --recipe cells.tif", "not a usable recipe"),
+        ("enhance cells.tif -o out.tif --recipe none.json", "error: none.json: No such file"),
+        ("enhance low high -o out", "or pass a folder that holds both"),
         ("enhance cells.tif -o out.tif --in-range 9 1", "black below white"),
         ("enhance cells.tif -o out.tif --axes CYX", "--axes CYX does not fit"),
         ("enhance cells.tif -o cells.tif --overwrite", "would change the input"),
@@ -175,3 +177,35 @@ def test_an_error_is_one_message_and_changes_nothing(tmp_path, capsys, command, 
     assert error.startswith("lowlight: error: ")
     assert cause in error
     assert contents() == before
+
+
+@pytest.mark.parametrize("command", ["enhance -o out", "info"])
+def test_a_source_that_is_missing_or_empty_stops_no_other(tmp_path, capsys, command):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "low/a.NEF").touch()
+    assert run(f"{command} missing.tif empty low") == 1
+    out, error = capsys.readouterr()
+    assert "a.png" in out
+    assert "2 of 4 files failed:\nempty holds no images" in error
+    assert "missing.tif does not exist" in error
+    assert "raw files, which must be developed" in error
+    assert (tmp_path / "out/a.png").exists() == (command != "info")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no name there holds a control character")
+@pytest.mark.parametrize("command", ["enhance low -o out", "info low", "analyze low -o r.json"])
+def test_bad_files_are_each_reported_in_a_printable_line(tmp_path, capsys, command):
+    (tmp_path / "low/b\x1b[2J\n.png").touch()
+    (tmp_path / "low/link.png").symlink_to("gone")
+    assert run(command) == 1
+    assert capsys.readouterr().err.splitlines()[1:] == [
+        "cannot read low/b\\x1b[2J\\n.png: it is empty (0 bytes)",
+        "cannot read low/link.png: No such file or directory",
+    ]
+
+
+def test_tiny_images_that_reach_white_are_not_called_black(tmp_path, capsys):
+    for name in "ab":
+        tifffile.imwrite(f"{name}.tif", np.array([[0, 255], [255, 128]], np.uint8))
+    assert run("enhance a.tif b.tif -o out") == 0
+    assert "black" not in capsys.readouterr().err

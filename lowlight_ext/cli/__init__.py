@@ -12,6 +12,7 @@ from typing import Any
 
 from lowlight_ext.cli.arguments import parser
 from lowlight_ext.cli.signals import stoppable
+from lowlight_ext.formats.text import printable
 
 
 @stoppable()
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             getattr(commands, options.pop("command"))(**options)
     except (OSError, TypeError, ValueError, FloatingPointError, MemoryError) as error:
-        print(f"lowlight: error: {str(error) or 'out of memory'}", file=sys.stderr)
+        print(f"lowlight: error: {_in_words(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("lowlight: interrupted", file=sys.stderr)
@@ -61,5 +62,11 @@ def _reporting() -> Iterator[None]:
         root.removeHandler(sink)
 
 
+def _in_words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return printable(f"{error.filename}: {error.strerror}")
+    return "\n".join(map(printable, str(error).split("\n"))) or "out of memory"
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"lowlight: note: {message}", file=sys.stderr)
+    print(f"lowlight: note: {printable(str(message))}", file=sys.stderr)

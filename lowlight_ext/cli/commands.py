@@ -31,11 +31,13 @@ def enhance(inputs: list[Path], output: Path, recipe: Path | None = None, **opti
 
 def analyze(inputs: list[Path], output: Path, overwrite: bool = False, **options: Any) -> None:
     from lowlight_ext.runs.api import image_paths
+    from lowlight_ext.runs.failures import writing
 
-    _check_output(output, overwrite, [*image_paths(inputs), Path(options.get("model", ""))])
+    if output.exists():
+        _check_output(output, overwrite, [*image_paths(inputs), Path(options.get("model", ""))])
     options.pop("tile_size", None)
     recipe = lowlight.analyze_files(inputs, **options)
-    with replacing(output, overwrite=overwrite) as partial:
+    with writing(output), replacing(output, overwrite=overwrite) as partial:
         partial.write_bytes(recipe.encoded(output.parent))
     print(f"Wrote {output}. {recipe.methods()}")
 
@@ -85,18 +87,20 @@ def _describe_files(
     inputs: list[Path], axes: str | None = None, channel_pattern: str | None = None, **options: Any
 ) -> None:
     from lowlight_ext.options import Options
-    from lowlight_ext.runs.api import image_paths
+    from lowlight_ext.runs import inventory
     from lowlight_ext.runs.channels import checked_pattern
     from lowlight_ext.runs.describe import describe
     from lowlight_ext.runs.plan import Entry, Item, RunPlan
     from lowlight_ext.runs.settings import Settings
 
     settings = Settings(Options.checked(**options), None, axes, checked_pattern(channel_pattern))
-    items = [Item(Entry(file)) for file in image_paths(inputs)]
+    plan = RunPlan([])
+    items = [Item(Entry(file)) for file in inventory.listed(inputs, None, plan)]
+    plan.items += items
     for item in items:
         with item.attempt():
             print(describe(item.entry.path, settings), end="\n" if item is items[-1] else "\n\n")
-    RunPlan(items).raise_failures()
+    plan.raise_failures()
 
 
 def _describe_installation() -> None:

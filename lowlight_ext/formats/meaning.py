@@ -186,6 +186,8 @@ def _through_palette(series: Series, encoding: Encoding) -> Series:
 
     def look_up(pixels: NDArray[Any]) -> NDArray[Any]:
         shown = table.take(pixels[..., 0], axis=0, mode="clip")
+        if pixels.shape[-1] == 1:
+            return shown
         return np.concatenate([shown, cast(pixels[..., 1:], shown.dtype)], -1)
 
     series = _converted(series, look_up, np.uint8, table.shape[1] + series.size("S") - 1)

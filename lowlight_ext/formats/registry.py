@@ -1,6 +1,7 @@
 """The formats: how each is recognised, and which modules read and write it."""
 
 import importlib
+import os
 import re
 import sys
 import zlib
@@ -70,7 +71,8 @@ class Format:
 
 
 def is_zarr(path: Path) -> bool:
-    return any((path / marker).is_file() for marker in _ZARR_MARKERS)
+    # Unlike `Path.is_file`, this raises nothing in a folder that is closed to us.
+    return any(os.path.isfile(path / marker) for marker in _ZARR_MARKERS)  # noqa: PTH113
 
 
 def is_gzipped(path: Path) -> bool:
@@ -197,6 +199,8 @@ def format_of(path: Path) -> Format:
     for each in possible:
         if each.claims(path, head):
             return each
+    if path.is_file() and not path.stat().st_size:
+        raise ContentError("it is empty (0 bytes)")
     names = ", ".join(each.name for each in FORMATS)
     raise ContentError(f"it is in none of the formats that can be read: {names}")
 

@@ -87,9 +87,7 @@ def _client_at(address: Any) -> Client:
 
 def _some(sources: Sequence[Path]) -> list[Path]:
     """Return one source from each folder, and with each that is a folder something in it."""
-    chosen = {source.parent: source for source in sources}.values()
-    if missing := [source for source in sources if not source.exists()]:
-        raise FileNotFoundError(f"{missing[0]} does not exist")
+    chosen = {source.parent: source for source in sources if source.exists()}.values()
     inside = (next((p for p in s.glob("[!.]*") if p.exists()), s) for s in chosen if s.is_dir())
     return [*chosen, *inside]
 

@@ -41,6 +41,10 @@ def writing(what: Path | str) -> Iterator[None]:
         raise OSError(f"cannot write {what}: {error.strerror}") from error
 
 
+def cannot_read(path: Path, error: OSError) -> OSError:
+    return OSError(f"cannot read {path}: {error.strerror}")
+
+
 def some_of(files: Sequence[Path | str], most: int = _MOST_NAMED) -> str:
     more = f" and {len(files) - most} more" if len(files) > most else ""
     return printable(", ".join(map(str, files[:most]))) + more

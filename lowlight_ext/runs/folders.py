@@ -18,6 +18,7 @@ from lowlight_ext.formats.registry import (
     is_zarr,
 )
 from lowlight_ext.runs import outdated
+from lowlight_ext.runs.failures import cannot_read
 
 Key = TypeVar("Key")
 
@@ -58,7 +59,7 @@ class Listing:
                     self._walk(path, seen)
             except OSError as error:
                 if path.suffix.lower() not in _NOTES:
-                    self.unreadable[path] = OSError(f"cannot read {path}: {error.strerror}")
+                    self.unreadable[path] = cannot_read(path, error)
 
     def _sort(self, path: Path) -> None:
         suffix = path.suffix.lower()

@@ -14,12 +14,12 @@ from PIL.ExifTags import Base
 from lowlight_ext.formats import dispatch, exif
 from lowlight_ext.formats.document import Document
 from lowlight_ext.formats.quiet import warn
-from lowlight_ext.formats.registry import WRITABLE, format_for, format_of
+from lowlight_ext.formats.registry import RAW_SUFFIXES, WRITABLE, format_for, format_of
 from lowlight_ext.pipeline.choice import evidence_in, is_grey
 from lowlight_ext.runs import fingerprints
 from lowlight_ext.runs.channels import channel_of, open_stem
 from lowlight_ext.runs.convert import outline
-from lowlight_ext.runs.failures import some_of
+from lowlight_ext.runs.failures import cannot_read, some_of
 from lowlight_ext.runs.folders import Listing, is_folder
 from lowlight_ext.runs.groups import Kind, Traits
 from lowlight_ext.runs.plan import Entry, Item, RunPlan
@@ -43,7 +43,7 @@ def take(
 ) -> RunPlan:
     """Open each input. In folders, earlier results and unknown formats are passed over."""
     plan = RunPlan([])
-    found = _listed(sources, skip, plan)
+    found = listed(sources, skip, plan)
     seen: set[Path] = set()  # The members of sets.
     asked: deque[Path] = deque()
     results, room = [], 0 if workers.is_remote else _KEPT_BYTES
@@ -105,24 +105,38 @@ def _examined(
         return _Examined(entry, document.members, document.left_out)
 
 
-def _listed(
+def listed(
     sources: Sequence[Path], skip: Path | None, plan: RunPlan
 ) -> dict[Path, tuple[Path, bool]]:
-    """Return each file's place in its folder, and whether the user named it."""
+    """Return each file's place in its folder, and whether the user named it.
+
+    What cannot be found or listed goes into `plan`, as a failure.
+    """
     found, unknown = {}, []
+    failures: dict[Path, Exception] = {}
     for source in sources:
-        if not source.exists():
-            raise FileNotFoundError(f"{source} does not exist")
-        if not is_folder(source):
-            found[source] = Path(source.absolute().name), True
-            continue
-        listing = Listing.of(source, skip)
-        found |= {path: (path.relative_to(source), False) for path in listing.images}
-        for path, error in listing.unreadable.items():
-            plan.items.append(Item(Entry(path)))
-            plan.items[-1].fail(error)
-        unknown += listing.unknown
-    for suffix in sorted({path.suffix.lower() for path in unknown}):
+        try:
+            source.stat()
+            if not is_folder(source):
+                found[source] = Path(source.absolute().name), True
+                continue
+            listing = Listing.of(source, skip)
+        except FileNotFoundError:
+            failures[source] = FileNotFoundError(f"{source} does not exist")
+        except OSError as error:
+            failures[source] = cannot_read(source, error)
+        except ValueError as error:
+            failures[source] = error
+        else:
+            found |= {path: (path.relative_to(source), False) for path in listing.images}
+            failures |= listing.unreadable
+            unknown += listing.unknown
+    for path, failure in failures.items():
+        plan.items.append(Item(Entry(path)))
+        plan.items[-1].fail(failure)
+    if raw := [path for path in unknown if path.suffix.lower() in RAW_SUFFIXES]:
+        warn(f"passed over raw files, which must be developed into TIFFs first: {some_of(raw)}")
+    for suffix in sorted({path.suffix.lower() for path in unknown} - set(RAW_SUFFIXES)):
         alike = [path for path in unknown if path.suffix.lower() == suffix]
         warn(f"passed over a format that cannot be read: {some_of(alike)}")
     return found

@@ -31,7 +31,7 @@ def levels_of(cells: Sequence[Cell]) -> NDArray[Any]:
         for channel, pixels in enumerate(cell.pixels):
             values = pixels[np.isfinite(pixels)] if pixels.dtype.kind == "f" else pixels.ravel()
             if count := len(values):
-                ranks = [count // 100, count // 2, max(count - _PEAK_RANK, 0)]
+                ranks = [count // 100, count // 2, max(count - _PEAK_RANK, count * 9 // 10)]
                 own = np.partition(values, ranks)[ranks].astype(float)
                 found[:, channel] = merged([found[:, channel], own])
     return found

@@ -26,7 +26,10 @@ def name_outputs(plan: RunPlan, target: Path, suffix: str | None, *, one_file: b
         for item in clash:
             other = next(each for each in clash if each is not item)
             both = f"{item.entry.path} and {other.entry.path} would both be written"
-            item.fail(ValueError(f"{both} to {item.output}: rename one"))
+            advice = "rename one"
+            if item.entry.path.parent != other.entry.path.parent:
+                advice += ", or pass a folder that holds both"
+            item.fail(ValueError(f"{both} to {item.output}: {advice}"))
 
 
 def check_free(plan: RunPlan, settings: Settings, *, resume: bool) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lowlight_ext.formats import dispatch
 from lowlight_ext.formats.document import Document
+from lowlight_ext.formats.text import printable
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs import fingerprints
 from lowlight_ext.runs.failures import RunError, naming
@@ -136,5 +137,6 @@ class RunPlan:
             raise errors[0]
         if errors:
             only_taken = all(isinstance(error, FileExistsError) for error in errors)
-            lines = [f"{len(errors)} of {len(self.items)} files failed:", *map(str, errors)]
+            lines = [f"{len(errors)} of {len(self.items)} files failed:"]
+            lines += [printable(str(error)) for error in errors]
             raise (FileExistsError if only_taken else ValueError)("\n".join(lines))

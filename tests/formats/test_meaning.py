@@ -166,3 +166,20 @@ def test_a_line_scan_says_so(tmp_path):
     with pytest.raises(ValueError, match="axes TX and so no image with Y and X"):
         copied(tmp_path / "a.tif")
     assert np.array_equal(tifffile.imread(copied(tmp_path / "a.tif", axes="YX")), micrograph())
+
+
+def test_a_palette_of_one_bit_is_read_as_its_two_colours(tmp_path):
+    indices, colours = np.median(GREY) < GREY, np.array([[200, 10, 10], [10, 10, 200]], np.uint8)
+    colour_map = (colours.T.ravel().astype(int) * 257).tolist()
+    Image.fromarray(indices).save(tmp_path / "b.tif", tiffinfo={320: colour_map})
+    with tifffile.TiffFile(tmp_path / "b.tif", mode="r+") as file:
+        file.pages[0].tags["PhotometricInterpretation"].overwrite(3)
+    assert np.array_equal(read_picture(tmp_path / "b.tif"), colours[indices.astype(int)])
+
+
+def test_a_compression_that_cannot_be_read_is_named(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", GREY)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages[0].tags["Compression"].overwrite(32809)
+    with pytest.raises(ValueError, match="its compression, THUNDERSCAN, cannot be read"):
+        read_picture(tmp_path / "a.tif")

@@ -229,7 +229,7 @@ def cut_stack(path):
         ("a.zarr", zarr.create_group, "no OME-Zarr image"),
         ("a.tif", cut_stack, "damaged|cut short"),
         ("a.tif", lambda path: path.write_text("not an image"), "none of the formats .* TIFF"),
-        ("a.jpg", lambda path: path.touch(), "none of the formats"),
+        ("a.jpg", lambda path: path.touch(), "is empty"),
     ],
 )
 def test_a_spoilt_file_is_named_with_the_cause(tmp_path, name, make, cause):

@@ -96,7 +96,8 @@ def check_series(stored: tifffile.TiffPageSeries, *, gaps_allowed: bool) -> None
     """Every plane has a page, and every strip or tile lies within its file."""
     key = stored.keyframe
     if key.compression not in tifffile.TIFF.DECOMPRESSORS:
-        raise ContentError(f"its compression {int(key.compression)} cannot be read")
+        name = getattr(key.compression, "name", key.compression)
+        raise ContentError(f"its compression, {name}, cannot be read: save it with LZW or ZIP")
     if stored.dataoffset is not None and not stored.is_multifile:
         if stored.dataoffset + stored.nbytes > key.parent.filehandle.size:
             raise too_small(stored.shape)
