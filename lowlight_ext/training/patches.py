@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lowlight_ext.training.sources import Picture, Source
+from lowlight_ext.training.sources import ExampleSet, Picture
 
 _POOL_IMAGES = 64
 POOL_SIDE = 640  # Of larger images the pool holds a part, and another each time round.
@@ -38,7 +38,7 @@ class Patches:
 
     def __init__(
         self,
-        source: Source,
+        source: ExampleSet,
         seed: Sequence[int],
         prepare: Prepare | None = None,
         *,

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from lowlight_ext.runs.folders import image_files
-from lowlight_ext.training.sources import Examples, Images, Picture, Source
+from lowlight_ext.training.sources import Examples, ExampleSet, Images, Picture
 from lowlight_ext.training.stage import Setting
 
 REFERENCE = "fused"
@@ -17,7 +17,7 @@ _HELD_OUT = 6  # One scene in so many, of the sets that have no validation folde
 class Part:
     """Some examples of a source, and some pictures of each."""
 
-    source: Source
+    source: ExampleSet
     indices: Sequence[int]
     pictures: slice
 
@@ -34,12 +34,12 @@ class Part:
 
 @dataclass(frozen=True)
 class Sets:
-    pairs: Source
+    pairs: ExampleSet
     """Dark and well-lit."""
-    lit: Source
-    brackets: Source | None
+    lit: ExampleSet
+    brackets: ExampleSet | None
     """A frame and its scene's reference."""
-    noisy: Source | None
+    noisy: ExampleSet | None
     """Noisy and clean, at one exposure."""
 
 
@@ -64,7 +64,7 @@ def bracketed_scenes(folder: Images) -> list[list[tuple[Path, Path]]]:
 
 
 def open_sets(setting: Setting) -> Sets:
-    def part(source: Source, scenes: Sequence[int] | None = None) -> Source | None:
+    def part(source: ExampleSet, scenes: Sequence[int] | None = None) -> ExampleSet | None:
         wanted = {"training": False, "validation": True}.get(setting.split)
         numbers = enumerate(scenes or range(len(source)))
         indices = [index for index, scene in numbers if wanted in (None, is_held_out(scene))]

@@ -20,14 +20,14 @@ from lowlight_ext.training import photo_scenes as scenes
 from lowlight_ext.training.noise import log_uniform
 from lowlight_ext.training.patches import Patches
 from lowlight_ext.training.photo_sets import Sets
-from lowlight_ext.training.sources import Source
+from lowlight_ext.training.sources import ExampleSet
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 _COPY_SIDE, _COPIES = 192, 512
 
 
 def stage(model: Photo, sets: Sets, setting: Setting) -> Stage:
-    def pool(source: Source, number: int) -> Patches:
+    def pool(source: ExampleSet, number: int) -> Patches:
         return Patches(source, [setting.seed, 0, number], _small_copy, size=_COPIES)
 
     pairs, lit = pool(sets.pairs, 0), pool(sets.lit, 1)

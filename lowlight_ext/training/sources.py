@@ -26,7 +26,7 @@ class Picture:
     white: float
 
 
-class Source(Protocol):
+class ExampleSet(Protocol):
     """Examples, each of which is one picture or several aligned ones."""
 
     @property

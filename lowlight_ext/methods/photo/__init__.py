@@ -29,7 +29,7 @@ _SURVEY_STRIDE = 8  # At which planes of up to 6144 pixels a side are seen whole
 
 
 class Layers(NamedTuple):
-    source: passes.Source
+    source: passes.Unfinished
     survey: Survey
     place: Place
     """Of the tile in its plane."""
@@ -113,12 +113,12 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             shape = -(-(rows.stop - rows.start) // 2), -(-(columns.stop - columns.start) // 2)
             wanted = bool(denoising_at(found.denoising, place, shape).any())
         if not wanted:
-            return Layers(passes.Source(pixels, window.core), found, place)
+            return Layers(passes.Unfinished(pixels, window.core), found, place)
         return Layers(self.denoised(pixels, window, exposure, found), found, place)
 
     def denoised(
         self, pixels: Tensor | Pixels, window: Window, exposure: Exposure, found: Survey
-    ) -> passes.Source:
+    ) -> passes.Unfinished:
         # The convolutions repeat the border, which would make its noise look like structure.
         rim = self.network.alignment * (min(pixels.shape[2:]) > self.network.alignment)
         blocks = passes.to_blocks(self.network, pixels, rim, exposure)
@@ -131,7 +131,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             place = window.corner[0] - rim, window.corner[1] - rim, *window.plane_shape
             outputs *= denoising_at(found.denoising, place, outputs.shape[2:])
         rows, columns = (slice(span.start + rim, span.stop + rim) for span in window.core)
-        return passes.Source(blocks, (rows, columns), outputs)
+        return passes.Unfinished(blocks, (rows, columns), outputs)
 
     def tones(self, layers: Layers, group: Group[Exposure]) -> passes.Tones:
         exposure, options, found = group.parameters, group.options, layers.survey

@@ -21,7 +21,7 @@ from lowlight_ext.networks.photo import CENTRE, CHANGES, SPREAD, from_blocks
 from lowlight_ext.ops.arguments import Place
 
 
-class Source(NamedTuple):
+class Unfinished(NamedTuple):
     """A window's pixels, or its blocks and what the denoiser made of them."""
 
     values: Tensor | Pixels
@@ -72,7 +72,7 @@ def keep_grey(blocks: Tensor, outputs: Tensor) -> None:
         colours.copy_(torch.where(neutral, colours.mean(dim=1, keepdim=True), colours))
 
 
-def finish(source: Source, tones: Tones) -> Tensor:
+def finish(source: Unfinished, tones: Tones) -> Tensor:
     """Return the core's finished values, in three channels."""
     values, (rows, columns) = source.values, source.core
     if isinstance(values, Tensor) and not kernels.are_faster_on(values.device):
@@ -84,7 +84,7 @@ def finish(source: Source, tones: Tones) -> Tensor:
     return torch.from_numpy(out.array)
 
 
-def write(source: Source, tones: Tones, out: Pixels) -> None:
+def write(source: Unfinished, tones: Tones, out: Pixels) -> None:
     """Finish the core natively. If `out` has one channel, that takes the mean of the colours."""
     values, (rows, columns), outputs = source
     given = _lent(values) if outputs is None else values, outputs, tones.grid, out.lent
@@ -92,7 +92,7 @@ def write(source: Source, tones: Tones, out: Pixels) -> None:
     kernels.call("photo_output", *given, rows.start, columns.start, *numbers, tones.weights)
 
 
-def _finish_with_ops(values: Tensor, source: Source, tones: Tones) -> Tensor:
+def _finish_with_ops(values: Tensor, source: Unfinished, tones: Tones) -> Tensor:
     exponents = values.new_tensor(tones.exponents)[:, None, None]
     if source.outputs is None:
         pixels = crop(values, source.core) * tones.scales[0]
