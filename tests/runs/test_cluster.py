@@ -202,7 +202,7 @@ def test_killed_workers_are_survived(client, source, tmp_path):
             return call
 
         dispatch.write = dying(dispatch.write, "first", lambda _: True)
-        loop.run = dying(loop.run, "second", lambda arguments: len(arguments) == 4)
+        loop.fill = dying(loop.fill, "second", lambda arguments: len(arguments) == 4)
 
     write_plate(source / "plate.zarr")
     enhance_file(source, "here", tile_size=32)
