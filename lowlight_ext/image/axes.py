@@ -191,6 +191,8 @@ def checked_letters(name: str, axes: object, shape: tuple[int, ...]) -> str:
         f"repeats {each}" for each in letters if letters.count(each) > 1 and each not in "PQ"
     ]
     problems += [f"lacks {each}" for each in "YX" if each not in letters]
+    samples = dict(zip(letters, shape, strict=False)).get("S", 1)
+    problems += [f"has {samples} colours in S"] * (samples > 4)
     if problems:
         raise ValueError(
             f"{name} {axes} does not fit shape {shape}, as it {problems[0]}: pass one letter for "
@@ -207,7 +209,8 @@ def axis_named(name: str, axis: ChannelAxis, names: Sequence[object]) -> Channel
     known = [str(each).lower() for each in names]
     if known.count(axis.lower()) != 1:
         have = f"its axes are {', '.join(map(str, names))}" if names else "its axes have no names"
-        raise ValueError(f"{name}={axis!r} is not an axis of the image, as {have}: pass axes")
+        advice = "name one of them, or pass other axes" if names else "pass axes"
+        raise ValueError(f"{name}={axis!r} is not an axis of the image, as {have}: {advice}")
     return known.index(axis.lower()) - len(known)
 
 

@@ -13,5 +13,5 @@ class Cell(NamedTuple):
     columns: tuple[float, float]
     alpha: NDArray[Any] | None = None
     number: int = 0
-    """Among the `count` that are taken from its image."""
-    count: int = 1
+    """Among the `total` that are taken from its image."""
+    total: int = 1

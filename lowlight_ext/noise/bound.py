@@ -41,13 +41,18 @@ class Limits(NamedTuple):
 
     @classmethod
     def of(cls, noise: NoiseModel) -> "Limits":
+        # Correlated noise has its energy in fewer independent parts, and so varies more.
+        share = 1 / max(float(spectrum.mean_of(noise.bands**2)), 1)
         return cls(
             noise.deviation**2,
             noise.gain,
             _LONE_PHOTONS * (noise.quantum / SIDE) ** 2 + 1e-20,
-            _limit(SIDE**2),
-            _limit(_INDEPENDENT * SIDE**2),
-            [_limit(_INDEPENDENT * size) for size in spectrum.SIZES.flatten().tolist()],
+            _limit(share * SIDE**2),
+            _limit(share * _INDEPENDENT * SIDE**2),
+            [
+                _limit(max(share * size, 1) * _INDEPENDENT)
+                for size in spectrum.SIZES.flatten().tolist()
+            ],
             [math.hypot(each, _FAINTEST_BAND) for each in noise.spectrum],
         )
 

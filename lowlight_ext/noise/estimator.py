@@ -24,6 +24,7 @@ _FEWEST = 4  # From each image, however many there are.
 _STEPS = 2**16 * 1.618  # Between the lowest level and the highest. No whole count lies on a half.
 _GOLDEN = (5**0.5 - 1) / 2
 _MARGIN = (CONTEXT - SIDE) // 2
+_MOST_HOT = 4  # Pixels in a patch.
 _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level would give.
 # The gains that are tried, times the typical deviation, over the variance at the darkest level.
 _SLOPES = np.geomspace(2e-4, 300, 40)
@@ -76,7 +77,7 @@ def patches_of(
     at = np.unravel_index(chosen, rough.shape)
     pixels = windows[at].astype(np.float64)
     middles = middles_of(pixels)
-    levels, top = middles.mean((1, 2)), np.fmax.reduce(plane, axis=None)
+    levels, top = _levels(middles), np.fmax.reduce(plane, axis=None)
     saturated = np.mean(middles == top, axis=(1, 2)) > _MOST_SATURATED
     of_frames = np.zeros_like(saturated)
     if earlier is not None:
@@ -84,10 +85,17 @@ def patches_of(
         own, other = pixels[half], windows_of(earlier, step)[at[0][half], at[1][half]]
         differs = (np.ptp(middles_of(own - other), axis=(1, 2)) > 0)[:, None, None]
         of_frames[half] = differs.ravel()
-        levels[half] = middles_of(np.where(differs, own / 2 + other / 2, own)).mean((1, 2))
+        levels[half] = _levels(middles_of(np.where(differs, own / 2 + other / 2, own)))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
     usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(middles_of(pixels), axis=(1, 2)) > 0)
     return Patches(pixels[usable], levels[usable], saturated[usable], of_frames[usable])
+
+
+def _levels(middles: Values) -> Values:
+    """Return their means, which a few hot pixels do not raise, but lone photons on nothing do."""
+    ordered = np.sort(middles.reshape(len(middles), SIDE**2))
+    median, high = ordered[:, [SIDE**2 // 2]], ordered[:, [-_MOST_HOT - 1]]
+    return np.minimum(ordered, np.where(high > median, high + 4 * (high - median), np.inf)).mean(1)
 
 
 class Gatherer:
@@ -121,20 +129,28 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     logs, doubts = read(_shipped(), patches.pixels)
     levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
     model = fit(logs, doubts, levels, worth, patches.of_frames)
-    kept = _believed(model, middles_of(patches.pixels), levels, doubts[:, 0])
-    return replace(model, deviation=model.deviation * kept**0.5, gain=model.gain * kept)
+    return _believed(model, middles_of(patches.pixels), levels, doubts[:, 0])
 
 
-def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values) -> float:
-    """Return the share of the variance that is safe to call noise.
+def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values) -> NoiseModel:
+    """Return as much of the model as is safe to call noise.
 
-    Fine texture passes for correlated noise in a few patches, which then decide the fit. Were it
-    noise, the network would be as sure of all the other patches that the model claims to explain.
+    Fine texture passes for noise in a few patches, which then decide the fit. Were it noise, the
+    network would be as sure of all the other patches that the model claims to explain. So it is
+    with correlated noise, and with a gain, if all that is bright has texture.
     """
     with np.errstate(all="ignore"):
-        explained = np.nan_to_num(model.variance(levels) / pixels.var((1, 2))).clip(1e-6, 1)
-    excess = np.clip(np.average(doubts, weights=explained**3) - _SURE, 0, _SURE)
-    return float(np.exp(-_DISBELIEF * excess * np.interp(model.coarseness, _CORRELATED, (0, 1))))
+        variances = model.variance(levels)
+        explained = np.nan_to_num(variances / pixels.var((1, 2))).clip(1e-6, 1) ** 3
+        lit = np.nan_to_num(1 - model.deviation**2 / variances).clip(1e-3) ** 4
+
+    def kept(weights: Values) -> float:
+        excess = np.clip(np.average(doubts, weights=weights) - _SURE, 0, _SURE)
+        return float(np.exp(-_DISBELIEF * excess))
+
+    of_all = kept(explained) ** float(np.interp(model.coarseness, _CORRELATED, (0, 1)))
+    of_gain = min(kept(explained * lit), of_all)
+    return replace(model, deviation=model.deviation * of_all**0.5, gain=model.gain * of_gain)
 
 
 def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.engine import running
-from lowlight_ext.image.axes import Layout, Source, check_image, find_layout
+from lowlight_ext.image.axes import Layout, Source, axis_named, check_image, find_layout
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, dtype_white, widened
 from lowlight_ext.methods import Method, load_method
@@ -123,6 +123,7 @@ class Analysis:
         channel, stack = options.channel_axis, options.stack_axis
         if known or isinstance(channel, int):
             channel = None if layout.channel is None else layout.channel - len(layout.shape)
+        axis_named("stack_axis", stack, layout.letters)  # A letter has to be there.
         if isinstance(stack, int):
             if not -len(layout.shape) <= stack < len(layout.shape):
                 raise ValueError(f"stack_axis={stack} does not fit shape {layout.shape}")

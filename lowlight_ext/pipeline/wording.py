@@ -37,8 +37,9 @@ def sentence(recipe: Decisions) -> str:
 def removal(recipe: Decisions) -> str | None:
     if recipe.removed is None or recipe.put_back is None or not recipe.options.denoise:
         return None
+    noise = "measured noise" if recipe.options.noise == "auto" else "noise that was given"
     return (
-        f"Denoising removed {recipe.removed:.2f} times the measured noise; in "
+        f"Denoising removed {recipe.removed:.2f} times the {noise}; in "
         f"{recipe.put_back:.1%} of the image, detail too strong to be noise was put back."
     )
 

@@ -179,6 +179,7 @@ def test_a_photo_may_have_its_colours_first():
         ({"axes": "YYX"}, "axes YYX .* repeats Y"),
         ({"axes": "WYX"}, "axes WYX .* unknown letter W"),
         ({"axes": "TZX"}, "axes TZX .* lacks Y"),
+        ({"axes": "SYX"}, "axes SYX .* has 5 colours"),
         ({"axes": 3}, "axes must be letters"),
         ({"axes": "TYX", "stack_axis": "Z"}, "stack_axis='Z' is not an axis"),
         ({"axes": "TYX", "channel_axis": 1}, "channel_axis=1 contradicts"),

@@ -83,6 +83,14 @@ def test_noise_of_any_kind_is_measured_and_removed(kind):
     assert recipe.put_back < (0.25 if kind == "compressed" else 0.05)  # Blocks round unevenly.
 
 
+@pytest.mark.parametrize("where", ["scattered", "columns"])
+def test_thin_gaps_do_not_hide_the_noise(where):
+    image = IMAGE.astype(np.float32)
+    scattered = np.random.default_rng(0).random(image.shape) < 0.02
+    image[scattered if where == "scattered" else np.s_[:, ::20]] = np.nan
+    assert analyze(image).noise[0] == pytest.approx(analyze(IMAGE).noise[0], rel=0.15)
+
+
 def test_the_order_of_the_patches_is_no_matter():
     patches = estimator.patches_of(IMAGE, 100)
     first, second = (
@@ -117,6 +125,14 @@ def test_a_page_keeps_its_text_and_its_dots():
 def test_a_fine_texture_with_no_calm_place_is_kept(name, factor):
     texture = downscale_local_mean(getattr(data, name)()[:504, :504], factor)
     assert np.corrcoef(enhance(texture, **PURE).ravel(), texture.ravel())[0, 1] > 0.9
+
+
+def test_stars_that_fill_one_pixel_are_not_hot_pixels():
+    rng, fine = np.random.default_rng(0), np.zeros((768, 768))
+    fine[*rng.integers(768, size=(2, 150))] = rng.uniform(500, 5000, 150)
+    light = 20 + 16 * downscale_local_mean(ndimage.gaussian_filter(fine, 0.7), 4)
+    result = enhance(camera(light), **PURE) - 100
+    assert (result / light)[light > 300].min() > 0.8
 
 
 @pytest.mark.parametrize("ruin", [3, 30, 1e12])

@@ -99,7 +99,8 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             scale, shift = span / (white - black), (channel.background - black) / (white - black)
             bound = self._bound if channel.is_bounded() else None
             gaps = ranges.gaps(window.pixels) if bound else None
-            denoised, removal = Denoiser(self.network, channel.noise_model(group.noise), bound)(
+            noise = channel.noise_model(group.noise)
+            denoised, removal = Denoiser(self.network, noise, bound, bool(channel.points))(
                 (values - shift).div_(scale),
                 window,
                 (scale, shift),

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, share_outside, unclipped_limits, widened
 from lowlight_ext.methods.fluorescence import curves
-from lowlight_ext.methods.fluorescence.levels import measure
+from lowlight_ext.methods.fluorescence.defects import shows_points
+from lowlight_ext.methods.fluorescence.levels import Levels, measure
 from lowlight_ext.methods.fluorescence.parameters import NOISE_LEFT, Channel
 from lowlight_ext.methods.fluorescence.samples import Sampler
 from lowlight_ext.methods.messages import Experiment, Finding
+from lowlight_ext.noise.estimator import Patches
 
 _SHOULDER = 0.2
 _LINEAR_SHOULDER = 0.05  # Of an image that is only stretched, whose detail may lie near white.
@@ -56,6 +59,7 @@ class FluorescenceAnalyser:
             spectrum=model.spectrum,
             constant=given == (0, 0),
             unmeasured=not (given or model.deviation),
+            points=_shows_points(sample.patches, levels, own[1] - own[0]),
         )
         means, (lowest, highest) = (
             (levels.means - black) / (white - black),
@@ -74,3 +78,9 @@ class FluorescenceAnalyser:
             np.array([(value - black) / (white - black)]), unclipped_limits(limits, 0)
         )
         return Finding([limits], 0.0, Channel(*curves.LINEAR, constant=1), clipped)
+
+
+def _shows_points(patches: Patches, levels: Levels, span: float) -> bool:
+    values = ((patches.pixels[~patches.of_frames] - levels.darkest) / span).clip(-1e6, 1e6)
+    planes = torch.from_numpy(values.astype(np.float32))
+    return bool(len(planes)) and shows_points(planes, levels.model.scaled(1 / span))

@@ -18,6 +18,7 @@ _SPILL = 0.06
 # reach, a fault has at most so many whose step from their neighbours is over this share of its own.
 REACH, _MOST_ALIKE, _ALIKE = 6, 5, 0.4
 _OVER_CONTRAST = 2  # It also stands out so many times as far as nearly all within that reach.
+_SMEARED = 4  # In deviations, of the second brightest neighbour.
 _SIDES, _CORNERS = [7, 11, 13, 17], [6, 8, 16, 18]
 _RING = [place for place in range(25) if place not in (12, *_SIDES, *_CORNERS)]
 
@@ -53,11 +54,34 @@ def _is_hot(squares: Tensor, deviation: Tensor, quantum: float) -> Tensor:
 
 def without_defects(planes: Tensor, noise: NoiseModel, reach: int = REACH) -> Tensor:
     """Return N×H×W planes in which hot and dead pixels have the median of their neighbours."""
-    if not noise.deviation or min(planes.shape[1:]) < 3:
+    if not (found := _defects(planes, noise, reach)):
         return planes
+    places, squares = found
+    return planes.index_put(places, _medians(squares[:, _SIDES + _CORNERS]))
+
+
+def shows_points(planes: Tensor, noise: NoiseModel) -> bool:
+    """Return whether the optics are sharper than the pixels, as in a binned field of stars.
+
+    Real points then pass for hot pixels. But many light further pixels, and a fault does not.
+    """
+    if not (found := _defects(planes, noise, REACH)):
+        return False
+    squares = found[1]
+    ring, second = _medians(squares[:, _RING]), squares[:, _SIDES + _CORNERS].topk(2).values[:, 1]
+    smeared = int((second - ring > _SMEARED * noise.variance(ring).sqrt()).sum())
+    return smeared >= max(2, len(squares) / 10)
+
+
+def _defects(
+    planes: Tensor, noise: NoiseModel, reach: int
+) -> tuple[tuple[Tensor, ...], Tensor] | None:
+    """Return their places, and the squares round them."""
+    if not noise.deviation or min(planes.shape[1:]) < 3:
+        return None
     places = _standing_out(planes, noise, reach)
     if not len(places[0]):
-        return planes
+        return None
     squares = squares_around(planes, places)
     level = _medians(squares[:, _SIDES + _CORNERS])
     sign, deviation = (squares[:, 12] - level).sign(), noise.variance(level).sqrt()
@@ -65,7 +89,7 @@ def without_defects(planes: Tensor, noise: NoiseModel, reach: int = REACH) -> Te
     if reach:
         around = (squares_around(planes, places, reach) - level[:, None]).abs().sort().values
         faulty &= (squares[:, 12] - level).abs() > _OVER_CONTRAST * around[:, -len(_RING)]
-    return planes.index_put(tuple(each[faulty] for each in places), level[faulty])
+    return tuple(each[faulty] for each in places), squares[faulty]
 
 
 def _standing_out(planes: Tensor, noise: NoiseModel, reach: int) -> tuple[Tensor, ...]:

@@ -38,6 +38,8 @@ class Denoiser:
     network: Fluorescence
     noise: NoiseModel | None
     bound: Bound | None
+    keeps_points: bool = False
+    """Whether what looks like a hot pixel is real."""
 
     def __call__(
         self, values: Tensor, window: Window, units: Units = (1, 0), gaps: Tensor | None = None
@@ -66,7 +68,7 @@ class Denoiser:
         return passes.with_light_of(own, denoised, core, most, units), removal
 
     def _cleaned(self, values: Tensor) -> Tensor:
-        if not self.noise:
+        if not self.noise or self.keeps_points:
             return values
         return without_defects(values[:, 0], self.noise, REACH if self.bound else 0)[:, None]
 

@@ -28,6 +28,7 @@ class Channel(Parameters):
     constant: float = bounded(0, 1, default=0.0)
     spectrum: tuple[float, ...] | None = bounded(0, 64, default=None, count=BANDS**2)
     unmeasured: float = bounded(0, 1, default=0.0)
+    points: float = bounded(0, 1, default=0.0)
 
     @classmethod
     def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
@@ -61,7 +62,7 @@ class Channel(Parameters):
 
     @classmethod
     def denoising_in_words(cls, groups: Sequence[Self]) -> list[str]:
-        measured = any(each.span is not None for each in groups)
+        measured = any(each.span is not None and not each.points for each in groups)
         return ["cleared of any hot or dead pixels"] * measured
 
     @classmethod

@@ -83,7 +83,7 @@ class Sampler:
             value, where = found
             self._padding[value] += int(np.count_nonzero(where & padding.beside(where)))
             cell = np.where(where, np.nan, cell.astype(np.float64))
-        self._patches.add(cell, (whole.rows, whole.columns), whole.number, whole.count)
+        self._patches.add(_mended(cell), (whole.rows, whole.columns), whole.number, whole.total)
         waiting = self._waiting
         if waiting and (waiting[0].shape, waiting[0].dtype) != (cell.shape, cell.dtype):
             self._measure()
@@ -144,3 +144,11 @@ class Sampler:
             areas = areas[:, ~missing.ravel()]
         self._blocks.append(np.ascontiguousarray(blocks[:, :: self._thinning]))
         self._areas.append(areas)
+
+
+def _mended(cell: NDArray[Any]) -> NDArray[Any]:
+    """Fill thin gaps, such as dead pixels and columns, which would leave no whole patch."""
+    if (missing := gaps(cell)) is None:
+        return cell
+    wide = ~padding.beside(padding.beside(~missing)) & missing
+    return np.where(wide, np.nan, fill_gaps(cell[None], mirrored=True)[0])

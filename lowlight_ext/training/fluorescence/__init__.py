@@ -28,7 +28,10 @@ _MICROGRAPHS = 128  # So many pieces are held at a time.
 _VOLUMES = 0.18  # The share of the batches that have neighbours along Z.
 _MOVIES, _MOVIES_OF_VOLUMES = 0.48, 0.2  # The shares of their examples that have a mean.
 _SPECKLED = 0.035
-_FALSE_SPOTS = 0.15  # Their weight in blank fields. More leaves more noise there, and fewer spots.
+_AGAINST_SHRINKING = (
+    0.2  # A change that comes out too small costs so much more, and too large less.
+)
+_FALSE_SPOTS = 0.02  # Their weight in blank fields. More leaves more noise there, and fewer spots.
 _NOISY, _CHECKED = 0.05, 16  # Noise against the range, and of how many pieces it is measured.
 
 
@@ -86,11 +89,11 @@ def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> T
     return model(batch.noisy.reshape(-1, 1, side, side), told, stack, mean)
 
 
-def _spottiness(error: Tensor) -> Tensor:
+def _spottiness(error: Tensor, blank: Tensor) -> Tensor:
     """Return how far a spot detector's strongest responses stand out from its usual ones."""
     blurred = box_blur(error)
-    responses = (blurred - box_blur(box_blur(blurred))).abs()
-    usual = responses.mean((1, 2, 3), keepdim=True) + 0.002
+    responses = (blurred - box_blur(box_blur(blurred))).abs() * blank
+    usual = responses.sum((1, 2, 3), True) / (blank.sum((1, 2, 3), True) + 1) + 0.002
     return (10 * (responses / usual - 4).relu().square().mean((1, 2, 3))).log1p()
 
 
@@ -107,10 +110,11 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         with torch.autocast(setting.device.type, enabled=False):
             batch = examples.draw(chance, pools.at(step), depth, side, movies, _SPECKLED)
         error = denoised(model, chance, batch) - batch.clean
-        squares = ((1 + batch.emphasis) * error**2).mean((1, 2, 3))
+        weights = 1 + batch.emphasis.abs() - _AGAINST_SHRINKING * batch.emphasis * error.sign()
+        squares = (weights * error**2).mean((1, 2, 3))
         # On a log scale easy and hard patches count alike, down to a floor.
         least = 0.03 * batch.frames.flatten() ** -0.3
-        false_spots = _FALSE_SPOTS * batch.blank * _spottiness(error.float())
+        false_spots = _FALSE_SPOTS * _spottiness(error.float(), batch.blank)
         return {"log_error": torch.log1p(squares / least).mean(), "false_spots": false_spots.mean()}
 
     return [Stage("denoiser", model, loss, _STEPS, one_cycle(8e-4), orthogonal=True)]

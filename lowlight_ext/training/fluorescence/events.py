@@ -23,7 +23,7 @@ class Addition(NamedTuple):
     others: Tensor
     """What the mean of the other frames shows of it."""
     emphasis: Tensor
-    """How much more errors count there."""
+    """How much more errors count there. It is negative where the frame has less than the mean."""
 
 
 def other_frames(chance: Chance, plane: Tensor, stack_mean: Tensor) -> Tensor:
@@ -68,7 +68,17 @@ def activity(chance: Chance, deviations: Tensor) -> Addition:
     fallen = chance.holds(0.15, _CELLS, 1, 1)
     now, mostly = (events * active).where(~fallen, usual), usual.where(~fallen, events * active)
     light, others = (((resting + each) * bodies).sum(1, keepdim=True) for each in (now, mostly))
-    return Addition(light, others, _ON_EVENTS * (bodies * active).sum(1, keepdim=True).clamp_max(1))
+    return Addition(
+        light,
+        others,
+        _ON_EVENTS * (bodies * active * (1 - 2 * fallen)).sum(1, keepdim=True).clamp(-1, 1),
+    )
+
+
+def absent_spots(chance: Chance, deviations: Tensor) -> Addition:
+    """Return spots that many other frames show, and this one does not."""
+    light, _, emphasis = dim_spots(chance, deviations, 1)
+    return Addition(0 * light, light * chance.uniform(0.3, 1), -emphasis)
 
 
 def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lowlight_ext.networks.fluorescence import compress
+from lowlight_ext.networks.layers import box_blur
 from lowlight_ext.noise import spectrum
 from lowlight_ext.training.fluorescence import events, scenes, shapes
 from lowlight_ext.training.fluorescence.chance import Chance
@@ -15,6 +16,7 @@ from lowlight_ext.training.fluorescence.detector import Detector, compressed
 # Added noise is at least this many times an image's own, which the network would learn to keep.
 _OVER_OWN_NOISE = 2.5
 _MOST_FRAMES = 250
+_ABSENT = 0.15  # The share of movies with spots in other frames alone.
 
 
 class Examples(NamedTuple):
@@ -30,9 +32,9 @@ class Examples(NamedTuple):
     frames: Tensor
     """How many are in the mean."""
     emphasis: Tensor
-    """How much more errors count, where the height of something faint matters."""
+    """How much more errors count, where the height of something faint matters: see `Addition`."""
     blank: Tensor
-    """Whether each has nothing to see, and no mean."""
+    """1 where there is nothing to see, and no mean."""
     floor: Tensor
     gain: Tensor
     spectra: Tensor
@@ -85,10 +87,15 @@ def draw(
     )
     added = [(n, events.activity(own, deviations[n])) for n, own in chance.those(active)]
     added += [(n, events.dim_spots(own, deviations[n], depth)) for n, own in chance.those(spotted)]
+    absent = chance.some(_ABSENT, list(in_movie))
+    added += [(n, events.absent_spots(own, deviations[n])) for n, own in absent]
+    empty = chance.tensor(blank & ~in_movie).view(-1, 1, 1, 1).expand_as(emphasis).float()
     for those, addition in added:
         light[those, :-1] += addition.light
         light[those, -1:] += addition.others
-        emphasis[those] = emphasis[those].maximum(addition.emphasis)
+        emphasis[those] += addition.emphasis
+        lit = addition.light.amax(1, keepdim=True) > 0.03 * deviations[those]
+        empty[those] *= box_blur(box_blur(lit.float())) == 0
 
     exposures = torch.cat([torch.ones_like(frames).expand(-1, depth, 1, 1), frames - 1], dim=1)
     kept = depth + int(in_movie.any())
@@ -129,7 +136,7 @@ def draw(
         mean / scale,
         frames,
         emphasis,
-        chance.tensor(blank & ~spotted & ~in_movie),
+        empty,
         floor / scale**2,
         gain / scale,
         spectra / variance[:, None, None],
