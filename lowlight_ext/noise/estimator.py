@@ -24,7 +24,7 @@ _FEWEST = 4  # From each image, however many there are.
 _STEPS = 2**16 * 1.618  # Between the lowest level and the highest. No whole count lies on a half.
 _GOLDEN = (5**0.5 - 1) / 2
 _MARGIN = (CONTEXT - SIDE) // 2
-_MOST_HOT = 4  # Pixels in a patch.
+_MOST_FAULTS, _FAULTY = 8, 3  # So many pixels of a patch, if they lie so many ranges out.
 _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level would give.
 # The gains that are tried, times the typical deviation, over the variance at the darkest level.
 _SLOPES = np.geomspace(2e-4, 300, 40)
@@ -77,7 +77,7 @@ def patches_of(
     at = np.unravel_index(chosen, rough.shape)
     pixels = windows[at].astype(np.float64)
     middles = middles_of(pixels)
-    levels, top = _levels(middles), np.fmax.reduce(plane, axis=None)
+    levels, top = _without_faults(middles).mean((1, 2)), np.fmax.reduce(plane, axis=None)
     saturated = np.mean(middles == top, axis=(1, 2)) > _MOST_SATURATED
     of_frames = np.zeros_like(saturated)
     if earlier is not None:
@@ -85,17 +85,22 @@ def patches_of(
         own, other = pixels[half], windows_of(earlier, step)[at[0][half], at[1][half]]
         differs = (np.ptp(middles_of(own - other), axis=(1, 2)) > 0)[:, None, None]
         of_frames[half] = differs.ravel()
-        levels[half] = _levels(middles_of(np.where(differs, own / 2 + other / 2, own)))
+        levels[half] = _without_faults(
+            middles_of(np.where(differs, own / 2 + other / 2, own))
+        ).mean((1, 2))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
     usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(middles_of(pixels), axis=(1, 2)) > 0)
     return Patches(pixels[usable], levels[usable], saturated[usable], of_frames[usable])
 
 
-def _levels(middles: Values) -> Values:
-    """Return their means, which a few hot pixels do not raise, but lone photons on nothing do."""
-    ordered = np.sort(middles.reshape(len(middles), SIDE**2))
-    median, high = ordered[:, [SIDE**2 // 2]], ordered[:, [-_MOST_HOT - 1]]
-    return np.minimum(ordered, np.where(high > median, high + 4 * (high - median), np.inf)).mean(1)
+def _without_faults(patches: Values) -> Values:
+    """Give hot and dead pixels their patch's median. Lone photons on nothing stay."""
+    ordered = np.sort(patches.reshape(len(patches), patches.shape[1] ** 2))
+    low, median, high = ordered[:, [_MOST_FAULTS, ordered.shape[1] // 2, -_MOST_FAULTS - 1]].T[
+        ..., None, None
+    ]
+    reach = np.where(high > median, _FAULTY * (high - low), np.inf)
+    return np.where(np.abs(patches - median) > reach, median, patches)
 
 
 class Gatherer:
@@ -126,10 +131,13 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     if not len(patches.levels):
         return None
     # A few counts always reach their highest, so what looks saturated only weighs less.
-    logs, doubts = read(_shipped(), patches.pixels)
+    pixels = _without_faults(patches.pixels)
+    even = np.ptp(middles_of(pixels), axis=(1, 2)) == 0
+    pixels[even] = patches.pixels[even]
+    logs, doubts = read(_shipped(), pixels)
     levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
     model = fit(logs, doubts, levels, worth, patches.of_frames)
-    return _believed(model, middles_of(patches.pixels), levels, doubts[:, 0])
+    return _believed(model, middles_of(pixels), levels, doubts[:, 0])
 
 
 def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values) -> NoiseModel:
