@@ -35,6 +35,8 @@ from lowlight_ext.noise.bound import Bound
 
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
+# On a ground with no noise at all, the few faint blobs that noise leaves would pass for spots.
+_GRAIN = 0.1
 _BLOCK = 128  # Frames. A longer mean has less noise, and less in common with a scene that changes.
 _HOST = torch.device("cpu")
 
@@ -45,6 +47,8 @@ class Layers(NamedTuple):
     corner: tuple[int, int] = (0, 0)
     plane_numbers: NDArray[np.intp] = np.zeros(1, np.intp)
     removal: Removal = Removal()
+    grain: float = 0.0
+    """The share of the noise that is left in for display."""
 
 
 class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
@@ -109,7 +113,8 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )
-        return Layers(noisy, denoised, (rows, columns), window.plane_numbers, removal)
+        grain = _GRAIN * (channel.is_bounded() and window.means is None)
+        return Layers(noisy, denoised, (rows, columns), window.plane_numbers, removal, grain)
 
     def averaged(self, frames: NDArray[Any], group: Group[Channel], before: Sums | None) -> Sums:
         channel, pixels = group.parameters, _without_padding(frames[:, :, 0], group)[0]
@@ -132,13 +137,15 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
     def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
         if group.options.strength == 0:
             return denoised_by(group.options.denoise, layers.noisy, layers.denoised)
-        return passes.toned(layers.noisy, layers.denoised, _curve(group))
+        return passes.toned(layers.noisy, layers.denoised, _curve(layers, group))
 
     def write(self, restored: Restored[Layers], group: Group[Channel], out: Pixels) -> None:
         if restored.layers is None or group.options.strength == 0:
             super().write(restored, group, out)
         else:
-            passes.write(restored.layers.noisy, restored.layers.denoised, _curve(group), out)
+            passes.write(
+                restored.layers.noisy, restored.layers.denoised, _curve(restored.layers, group), out
+            )
 
     def in_units(
         self, restored: Restored[Layers], group: Group[Channel], dtype: np.dtype[Any]
@@ -179,10 +186,10 @@ def _filled(pixels: NDArray[Any], channel: Channel) -> NDArray[Any]:
     return ranges.fill_gaps(pixels, mirrored=channel.span is not None, far=far)
 
 
-def _curve(group: Group[Channel]) -> passes.Curve:
+def _curve(layers: Layers, group: Group[Channel]) -> passes.Curve:
     channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
     return passes.Curve(
-        amount,
+        amount * (1 - layers.grain * min(strength, 1)),
         channel.exponent_at(strength),
         # The toe keeps the slope at black finite, and with it what is left of the noise.
         channel.toe_at(amount),

@@ -31,7 +31,7 @@ _SPECKLED = 0.035
 _AGAINST_SHRINKING = (
     0.2  # A change that comes out too small costs so much more, and too large less.
 )
-_FALSE_SPOTS = 0.02  # Their weight in blank fields. More leaves more noise there, and fewer spots.
+_FALSE_SPOTS = 0.12  # Their weight in blank fields. More leaves more noise there, and fewer spots.
 _NOISY, _CHECKED = 0.05, 16  # Noise against the range, and of how many pieces it is measured.
 
 
