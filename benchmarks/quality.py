@@ -4,9 +4,12 @@ import argparse
 
 import quality_adapted
 import quality_micrographs
+import quality_noise
 import quality_photos
+import quality_stacks
 
-SECTIONS = quality_photos.SECTIONS | quality_micrographs.SECTIONS | quality_adapted.SECTIONS
+PARTS = quality_photos, quality_micrographs, quality_noise, quality_stacks, quality_adapted
+SECTIONS = {name: section for part in PARTS for name, section in part.SECTIONS.items()}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

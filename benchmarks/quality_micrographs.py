@@ -1,8 +1,7 @@
-"""The tables of docs/quality.md for micrographs."""
+"""The tables of docs/quality.md for single micrographs."""
 
 import itertools
 import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,9 +13,9 @@ from scipy.spatial import KDTree
 from skimage import feature, filters, measure, restoration
 
 from lowlight_ext import enhance, metrics
-from lowlight_ext.runs.folders import image_files
 
-DENOISE = partial(enhance, channel_axis=None, strength=0, preserve_range=True, dtype="float32")
+PURE = {"channel_axis": None, "strength": 0, "preserve_range": True, "dtype": "float32"}
+DENOISE = partial(enhance, **PURE)
 
 
 def _noise(image: Image) -> float:
@@ -50,50 +49,22 @@ def fmd() -> None:
     publish("quality.md", "fmd", table(headers, rows), hardware())
 
 
-def recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
-    """Return a camera's frames of a clean image, and their expected values."""
-    rng, (black, white) = np.random.default_rng(seed), np.percentile(clean, [0.1, 99.9])
-    light = 0.5 + photons * (clean - black).clip(0) / (white - black)
+def exposed(light: Image, seed: int) -> tuple[Image, Image]:
+    """Return a camera's frames of so many photons, and their expected values."""
+    rng = np.random.default_rng(seed)
     counts = 2 * rng.poisson(light) + rng.normal(100, 2.5, light.shape)
     return np.rint(counts).astype(np.uint16), 100 + 2 * light
+
+
+def recorded(clean: Image, photons: float, seed: int) -> tuple[Image, Image]:
+    """Expose a clean image, with so many `photons` at its 99.9th percentile."""
+    black, white = np.percentile(clean, [0.1, 99.9])
+    return exposed(0.5 + photons * (clean - black).clip(0) / (white - black), seed)
 
 
 def psnr_in_range(result: Image, truth: Image) -> float:
     span = np.ptp(np.percentile(truth, [0.1, 99.9]))
     return float(20 * np.log10(span / np.sqrt(np.mean((result - truth) ** 2))))
-
-
-def _fitted_psnr(frames: Image, reference: Image) -> float:
-    """The long exposure has a gain and an offset of its own."""
-    lines = (np.polynomial.Polynomial.fit(frame.ravel(), reference.ravel(), 1) for frame in frames)
-    return psnr_in_range(
-        np.stack([line(f) for line, f in zip(lines, frames, strict=True)]), reference
-    )
-
-
-def _stack_row(noisy: Image, score: Callable[[Image], float]) -> list[float]:
-    sigmas = itertools.product((0, 0.5, 0.8, 1.2, 2, 3), (0.5, 0.7, 1, 1.3, 1.7, 2.2))
-    blurs = (gaussian_filter(noisy.astype(float), (z, s, s)) for z, s in sigmas)
-    ours = (DENOISE(noisy, stack_axis=axis) for axis in (None, "auto"))
-    return [score(noisy), max(map(score, blurs)), *map(score, ours)]
-
-
-def stacks() -> None:
-    rows = {}
-    for seed, path in enumerate(image_files(DATA / "stacks/clean")):
-        noisy, truth = recorded(tifffile.imread(path), 12, seed)
-        rows[path.stem.replace("_", " ")] = _stack_row(noisy, partial(psnr_in_range, truth=truth))
-    rows["Mean"] = np.mean(list(rows.values()), axis=0).tolist()
-    noisy, long = (
-        tifffile.imread(DATA / f"stacks/scmos_{n}.tif") for n in ("noisy_tyx", "reference_yx")
-    )
-    rows["Real sCMOS"] = _stack_row(noisy, partial(_fitted_psnr, reference=long))
-    headers = ["PSNR", "Unchanged", "Best 3D Gaussian blur", "`stack_axis=None`", "`fluorescence`"]
-    publish(
-        "quality.md",
-        "stacks",
-        table(headers, [[name, *cells([row])] for name, row in rows.items()]),
-    )
 
 
 def _recall(image: Image, sigma: float, places: Image) -> float:
@@ -173,4 +144,4 @@ def nuclei() -> None:
     publish("quality.md", "nuclei", table(headers, rows))
 
 
-SECTIONS = {"fmd": fmd, "stacks": stacks, "spots": spots, "nuclei": nuclei}
+SECTIONS = {"fmd": fmd, "spots": spots, "nuclei": nuclei}

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from scenes import PURE_DENOISER, psnr
-from scipy.ndimage import gaussian_filter
+from scenes import PURE_DENOISER, camera, psnr
+from scipy.ndimage import gaussian_filter, zoom
 from skimage.filters import threshold_otsu
 from skimage.metrics import structural_similarity
+from skimage.transform import downscale_local_mean
 
 from lowlight_ext import analyze, enhance
+from lowlight_ext.noise.model import NoiseModel
 
 
 def pairs(inputs, references):
@@ -60,6 +62,52 @@ def test_fmd(data):
     means = np.mean([scores(enhance(raw, **PURE_DENOISER), mean) for raw, mean in images], axis=0)
     assert means[0] >= 34.7
     assert means[2] >= 0.90
+
+
+def test_the_noise_of_real_microscopes_is_measured(data):
+    ratios = []
+    for raw, mean in list(pairs(data / "fmd/noisy", data / "fmd/clean"))[::4]:
+        recipe = analyze(raw, **PURE_DENOISER)
+        curve = recipe.curves[0]
+        variance = NoiseModel(recipe.noise[0], curve.gain).variance(mean / 1 - curve.background)
+        ratios.append(np.sqrt(variance.mean()) / np.std(raw / 1 - mean))
+    assert np.mean(np.abs(np.log(ratios)) < np.log(1.3)) >= 0.8, ratios
+
+
+def exposed(clean, photons):
+    black, white = np.percentile(clean, [0.1, 99.9])
+    light = 0.5 + photons * (clean - black).clip(0) / (white - black)
+    return camera(light), light + 100
+
+
+def gain(noisy, truth, **options):
+    result = enhance(noisy, dtype="float32", **PURE_DENOISER, **options)
+    return psnr(result, truth, 1) - psnr(noisy, truth, 1)
+
+
+@pytest.mark.parametrize("photons", [30, 1000])
+@pytest.mark.parametrize("name", ["xy_12bit__saturated_plant", "xy_8bit__em_fly_eye"])
+def test_real_tissue_at_low_magnification_ends_no_worse_than_raw(data, name, photons):
+    clean = downscale_local_mean(tifffile.imread(data / f"scientific/{name}.tif")[:480, :480], 3)
+    assert gain(*exposed(clean, photons)) > -0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "floor"),
+    [
+        ("bacteria_tyx", 5),
+        ("cell_borders_zyx", 0.3),
+        ("toxoplasma_zyx", 1),
+    ],
+)
+def test_real_stacks_against_their_planes_alone(data, name, floor):
+    pair = exposed(tifffile.imread(data / f"stacks/clean/{name}.tif"), 12)
+    assert gain(*pair, axes=name[-3:]) > gain(*pair, stack_axis=None) + floor
+
+
+def test_enlarged_frames_need_no_adapting(data):
+    pair = exposed(tifffile.imread(data / "stacks/clean/cell_borders_zyx.tif")[5], 12)
+    assert gain(*(zoom(each / 1, 3, order=1) for each in pair)) > 8
 
 
 def test_real_micrographs_are_dark_behind_and_bright_in_front(data):
