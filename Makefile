@@ -1,6 +1,7 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= python3.14
 STRICT ?= OFF
+WORKERS ?= 2
 BIN := $(CURDIR)/.venv/bin
 NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 
@@ -10,7 +11,6 @@ NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 demo: .venv/built
 	$(BIN)/lowlight demo
 
-test: WORKERS ?= 2
 test: .venv/built .venv/dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -p xdist --numprocesses $(WORKERS) --dist loadgroup
 
@@ -29,7 +29,8 @@ test-newest: build/newest/tools
 		--no-warn-conflicts --no-build-isolation -Cbuild-dir=build/newest/cmake \
 		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_STRICT=$(STRICT)
 	$(NEWEST)/python -c "import sys, torch; print(sys.version, 'with torch', torch.__version__)"
-	CI=true PYTHONSAFEPATH=1 OMP_NUM_THREADS=1 $(NEWEST)/pytest $(ARGS)
+	CI=true PYTHONSAFEPATH=1 OMP_NUM_THREADS=1 $(NEWEST)/pytest -p xdist --numprocesses $(WORKERS) \
+		--dist loadgroup $(ARGS)
 
 build/newest/tools: pyproject.toml
 	test -x $(NEWEST)/python || $(NEWEST_PYTHON) -m venv build/newest/venv

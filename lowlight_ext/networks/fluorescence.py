@@ -28,7 +28,7 @@ class Agreement(NamedTuple):
     """Frames that differ by less are copies, whose mean has no less noise."""
 
 
-AGREEMENT = Agreement(fine=1.6, slow=2.5 / CELL**2, half=0.7, copy=1e-3)
+AGREEMENT = Agreement(fine=1.6, slow=2.5 / CELL**2, half=0.4, copy=1e-3)
 
 
 def compress(values: Tensor, knee: float) -> Tensor:
@@ -73,6 +73,8 @@ class Stack(NamedTuple):
     """Its variance at 0 and below, and by how much that grows with the value."""
     present: Tensor | None = None
     """For all planes, the share of each cell of `Merge` that is data, and not a gap."""
+    once: bool = False
+    """Whether a plane that mirroring repeats counts only once."""
 
 
 class Mean(NamedTuple):

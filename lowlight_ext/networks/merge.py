@@ -100,7 +100,7 @@ class Merge(nn.Module):
         self.chain = Chain()
 
     def forward(
-        self, planes: Tensor, around: Tensor, noise: Tensor, present: Tensor | None
+        self, planes: Tensor, around: Tensor, noise: Tensor, present: Tensor | None, once: bool
     ) -> tuple[Tensor, ...]:
         """Return what `WeightedMean` does, and the share of the variance left in each cell."""
         features, trust = self.differences(planes, around, noise)
@@ -111,10 +111,13 @@ class Merge(nn.Module):
         others = torch.cat([around[:, :middle], around[:, middle + 1 :]], dim=1)
         if present is not None:
             odds = odds * present[others, 0]
+        same = others[:, :, None] == others[:, None]
+        if once:
+            odds = odds / same.sum(2).to(odds)[..., None, None]
         total = 1 + odds.sum(1, keepdim=True)
         # Copies of one plane, as at the end of a mirrored stack, share their noise.
         copies = odds.detach() * (features[:, : odds.shape[1]] < _COPY)
-        rest, same = (odds.detach() - copies).flatten(2), others[:, :, None] == others[:, None]
+        rest = (odds.detach() - copies).flatten(2)
         shared = (rest * (same.to(rest) @ rest)).sum(1).view_as(total)
         left = ((1 + copies.sum(1, keepdim=True)).square() + shared) / total.detach().square()
         return *self.mean(planes, around, odds / total), left

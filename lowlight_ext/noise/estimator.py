@@ -30,6 +30,7 @@ _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level woul
 _SLOPES = np.geomspace(2e-4, 300, 40)
 _LEAST_DOUBT = 0.06  # In log variance, for what the model's straight line cannot follow.
 _BELOW = 0.42  # The weight of patches that lie below the line. Less forgives more above it.
+_CALM, _SCATTER = 0.1, 0.2  # So much of the weight lies at most so far below the line by chance.
 _WITNESSES = 24  # Patches err alike, so all of them together are worth no more than so many.
 _CAUTION = 0.35  # The chance that the true gain is lower than the one that is taken.
 _ALIKE = 0.5  # In log variance. A patch further from the line says little of the spectrum.
@@ -217,7 +218,8 @@ def fit(
     slope = np.exp(_quantile(np.log(_SLOPES), chances / chances.sum(), _CAUTION))
 
     rests = variances - np.log1p(slope * heights)
-    floor = _quantile(rests, weights, _BELOW)
+    # Texture can pass for noise in most patches, but none has less than the noise.
+    floor = min(_quantile(rests, weights, _BELOW), _quantile(rests, weights, _CALM) + _SCATTER)
     if of_frames.any():
         changing = _quantile(rests[of_frames], weights[of_frames] / weights[of_frames].sum(), 0.5)
         floor = min(floor, changing + np.log(_WITH_FIXED_PATTERN))

@@ -115,6 +115,13 @@ def test_sharp_structure_ends_no_worse_than_raw(scene, photons):
     assert psnr(enhance(noisy, **PURE) - 100, light, 1) > psnr(noisy - 100.0, light, 1) - 0.5
 
 
+def test_a_calm_quarter_tells_faint_texture_from_noise():
+    light = np.full((192, 192), 12.0)
+    light[:144] += np.random.default_rng(0).uniform(-6, 6, (144, 192))
+    noisy = camera(light)
+    assert analyze(noisy).noise[0] < 1.2 * np.std(noisy - light)
+
+
 def test_a_page_keeps_its_text_and_its_dots():
     page = data.page()
     assert largest_difference(enhance(page, **PURE), page) < 30

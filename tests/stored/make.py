@@ -60,6 +60,7 @@ RECIPES = {
     "rgba": {},
     "rgba-fluorescence": {"model": "fluorescence"},
     "stack": {},
+    "stack-volume": {"axes": "ZYX"},
     "stack-strong": {"strength": 2.5, "denoise": False, "in_range": (95, 140)},
     "stack-checkpoint": {"model": "fluorescence.checkpoint"},
     "channels": {"channel_axis": 0, "dtype": "uint8"},

@@ -11,7 +11,8 @@ from scenes import largest_difference
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record, train
 
-RELEASE, FORMAT_2 = (Path(__file__).parent / name for name in ("0.1.0", "format-2"))
+RELEASES = [Path(__file__).parent / name for name in ("0.1.0", "format-2", "format-3")]
+RELEASE, FORMAT_2 = RELEASES[:2]
 
 
 @cache
@@ -38,7 +39,7 @@ def assert_as_stored(name, recipe, release=RELEASE, **options):
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [(release, name) for release in (RELEASE, FORMAT_2) for name in stored_by(release)[1]],
+    [(release, name) for release in RELEASES for name in stored_by(release)[1]],
     ids=lambda value: Path(value).name,
 )
 def test_a_recipe_gives_its_pixels(release, name, tmp_path):

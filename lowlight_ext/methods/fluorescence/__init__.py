@@ -36,7 +36,7 @@ from lowlight_ext.noise.bound import Bound
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
 # On a ground with no noise at all, the few faint blobs that noise leaves would pass for spots.
-_GRAIN = 0.1
+_GRAIN = 0.05
 _BLOCK = 128  # Frames. A longer mean has less noise, and less in common with a scene that changes.
 _HOST = torch.device("cpu")
 
@@ -44,11 +44,11 @@ _HOST = torch.device("cpu")
 class Layers(NamedTuple):
     noisy: Tensor
     denoised: Tensor
+    shown: Tensor
+    """The same with a little noise left in, for display."""
     corner: tuple[int, int] = (0, 0)
     plane_numbers: NDArray[np.intp] = np.zeros(1, np.intp)
     removal: Removal = Removal()
-    grain: float = 0.0
-    """The share of the noise that is left in for display."""
 
 
 class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
@@ -88,15 +88,16 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             )
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
-            layers = layers._replace(noisy=as_read, denoised=as_read.where(kept, layers.denoised))
+            denoised, shown = (as_read.where(kept, x) for x in (layers.denoised, layers.shown))
+            layers = layers._replace(noisy=as_read, denoised=denoised, shown=shown)
         return Restored(original, layers, clipped - compressed, missing, compressed, layers.removal)
 
     def infer(self, values: Tensor, window: Window, group: Group[Channel]) -> Layers:
-        channel, noisy = group.parameters, window.tile(values)
+        channel, noisy, shown = group.parameters, window.tile(values), None
         if not group.options.denoise or not channel.denoises():
             denoised, removal = noisy, Removal()
         elif channel.background is None or channel.span is None:
-            denoised, removal = Denoiser(self.network, None, None)(values, window)
+            denoised, _, removal = Denoiser(self.network, None, None)(values, window)
         else:
             # The network sees the channel's own scale, whatever range was asked for.
             (black, white), span = group.ranges[0], channel.span
@@ -104,17 +105,23 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             bound = self._bound if channel.is_bounded() else None
             gaps = ranges.gaps(window.pixels) if bound else None
             noise = channel.noise_model(group.noise)
-            denoised, removal = Denoiser(self.network, noise, bound, bool(channel.points))(
+            denoised, cleaned, removal = Denoiser(self.network, noise, bound, bool(channel.points))(
                 (values - shift).div_(scale),
                 window,
                 (scale, shift),
                 None if gaps is None else torch.from_numpy(gaps).to(self.device),
             )
+            if bound and window.means is None and group.options.strength:
+                shown = (
+                    (denoised * (1 - _GRAIN))
+                    .add_(cleaned, alpha=_GRAIN * scale)
+                    .add_(_GRAIN * shift)
+                )
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )
-        grain = _GRAIN * (channel.is_bounded() and window.means is None)
-        return Layers(noisy, denoised, (rows, columns), window.plane_numbers, removal, grain)
+        shown = denoised if shown is None else shown
+        return Layers(noisy, denoised, shown, (rows, columns), window.plane_numbers, removal)
 
     def averaged(self, frames: NDArray[Any], group: Group[Channel], before: Sums | None) -> Sums:
         channel, pixels = group.parameters, _without_padding(frames[:, :, 0], group)[0]
@@ -137,15 +144,13 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
     def apply_curve(self, layers: Layers, group: Group[Channel]) -> Tensor:
         if group.options.strength == 0:
             return denoised_by(group.options.denoise, layers.noisy, layers.denoised)
-        return passes.toned(layers.noisy, layers.denoised, _curve(layers, group))
+        return passes.toned(layers.noisy, layers.shown, _curve(group))
 
     def write(self, restored: Restored[Layers], group: Group[Channel], out: Pixels) -> None:
         if restored.layers is None or group.options.strength == 0:
             super().write(restored, group, out)
         else:
-            passes.write(
-                restored.layers.noisy, restored.layers.denoised, _curve(restored.layers, group), out
-            )
+            passes.write(restored.layers.noisy, restored.layers.shown, _curve(group), out)
 
     def in_units(
         self, restored: Restored[Layers], group: Group[Channel], dtype: np.dtype[Any]
@@ -186,10 +191,10 @@ def _filled(pixels: NDArray[Any], channel: Channel) -> NDArray[Any]:
     return ranges.fill_gaps(pixels, mirrored=channel.span is not None, far=far)
 
 
-def _curve(layers: Layers, group: Group[Channel]) -> passes.Curve:
+def _curve(group: Group[Channel]) -> passes.Curve:
     channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
     return passes.Curve(
-        amount * (1 - layers.grain * min(strength, 1)),
+        amount,
         channel.exponent_at(strength),
         # The toe keeps the slope at black finite, and with it what is left of the noise.
         channel.toe_at(amount),

@@ -23,8 +23,7 @@ KNEE = 1.5  # Times white. The network sees only the logarithm of what is bright
 _NO_KNEE = 1e30  # Beyond any value.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
 # Where white is at most so many deviations of its own noise, neighbours are trusted in full.
-_DIM, _DIM_IN_FORMAT_2, _MOST_CAUTION = 2.5, 5, 0.15
-_STRICTER = 0.7  # Than in training, where the weights have to meet neighbours that differ.
+_DIM, _MOST_CAUTION = 5, 0.15
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,11 @@ class Denoiser:
 
     def __call__(
         self, values: Tensor, window: Window, units: Units = (1, 0), gaps: Tensor | None = None
-    ) -> tuple[Tensor, Removal]:
-        """Return the window's tile, scaled and shifted by `units`. `gaps` were filled in."""
+    ) -> tuple[Tensor, Tensor, Removal]:
+        """Return the window's tile without its noise, and without its faulty pixels alone.
+
+        The first is scaled and shifted by `units`. `gaps` were filled in.
+        """
         network, noise = self.network, self.noise
         values = self._cleaned(values)
         # The network runs on no more than it reaches, and in a stack its weights look further.
@@ -58,14 +60,14 @@ class Denoiser:
         if tamed is not values:
             denoised = passes.untamed(own, denoised, KNEE if noise else _NO_KNEE)
         if not noise:
-            return crop(denoised, core), Removal()
+            return crop(denoised, core), crop(own, core), Removal()
         removal = Removal()
         if self.bound is not None:
             denoised, report = self.bound(own, denoised, Limits.of(noise))
             removal = _removal(report, core, None if gaps is None else window.tile(gaps))
         # Unlimited, a slight error on something bright would spill into the dark round it.
         most = max(noise.deviation / 2, noise.quantum)
-        return passes.with_light_of(own, denoised, core, most, units), removal
+        return passes.with_light_of(own, denoised, core, most, units), crop(own, core), removal
 
     def _cleaned(self, values: Tensor) -> Tensor:
         if not self.noise or self.keeps_points:
@@ -98,7 +100,10 @@ class Denoiser:
             used = np.s_[int(around.min()) : int(around.max()) + 1]
             own_told, own_variance = (each.expand(len(around), -1) for each in (told, variance))
             stack = Stack(
-                around - used.start, own_variance, None if present is None else present[used]
+                around - used.start,
+                own_variance,
+                None if present is None else present[used],
+                self.bound is not None,
             )
             own_mean = mean and Mean(mean.values[these], mean.share[these])
             results.append(crop(network(planes[used], own_told, stack, own_mean, aligned), inner))
@@ -106,10 +111,9 @@ class Denoiser:
 
     def _between_planes(self, noise: NoiseModel, told: Tensor) -> Tensor:
         """With plenty of light a neighbour has little to give, and a slight shift is an error."""
-        dim = _DIM if self.bound else _DIM_IN_FORMAT_2
-        caution = min(max(dim * noise.deviation_at(1), _MOST_CAUTION), 1)
+        caution = min(max(_DIM * noise.deviation_at(1), _MOST_CAUTION), 1)
         if self.bound:
-            return between_planes(told) * caution * _STRICTER
+            return between_planes(told) * caution
         return told.new_tensor([[noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain]])
 
 

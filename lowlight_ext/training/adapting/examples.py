@@ -39,7 +39,7 @@ class Batch(NamedTuple):
     def denoised(self, network: Fluorescence) -> Tensor:
         noisy, (count, depth, side, _) = self.noisy, self.noisy.shape
         around, cells = torch.arange(count * depth).view(count, depth), side // MEAN_CELL
-        stack = Stack(around, between_planes(self.told)) if depth > 1 else None
+        stack = Stack(around, between_planes(self.told), once=True) if depth > 1 else None
         mean = self.others.lerp(noisy[:, depth // 2, None], self.share)
         shares = self.share.expand(-1, 1, cells, cells)
         return network(noisy.flatten(0, 1)[:, None], self.told, stack, Mean(mean, shares))

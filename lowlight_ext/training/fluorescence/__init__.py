@@ -81,7 +81,7 @@ def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> T
     floor, gain, spectra = _as_measured(chance, batch)
     told = torch.cat([floor[:, None], gain[:, None], spectrum.factors(spectra)], dim=1)
     stack = (
-        Stack(examples.around(chance.rng, count, depth), between_planes(told))
+        Stack(examples.around(chance.rng, count, depth), between_planes(told), once=True)
         if depth > 1
         else None
     )
