@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from lowlight_ext import Recipe
 from lowlight_ext.engine import kernels
 from lowlight_ext.methods import METHODS, Method
-from lowlight_ext.methods.fluorescence import Layers
+from lowlight_ext.methods.fluorescence import FluorescenceMethod, Layers
 from lowlight_ext.methods.messages import Group, Needs, Window
 from lowlight_ext.methods.photo import PhotoMethod, passes
 from lowlight_ext.networks import Network
@@ -36,6 +36,9 @@ class Whole(nn.Module):
         super().__init__()
         self.method, self.network = method, method.network
         self.group = Group(recipe.ranges, recipe.noise[0], recipe.curves[0], recipe.options)
+        if isinstance(method, FluorescenceMethod):
+            noise = self.group.parameters.noise_model(self.group.noise)
+            self.register_buffer("told", noise.told())
         if isinstance(method, PhotoMethod):
             # The others are spared the survey, whose branches cannot be exported.
             pixels, (height, width) = example.transpose(2, 0, 1)[None], example.shape[:2]
@@ -60,8 +63,9 @@ class Whole(nn.Module):
                     self.method.infer(x, window, self.group), self.group
                 )
             else:
-                # Without the search for hot pixels, whose branches cannot be exported.
-                toned = self.method.apply_curve(Layers(x, self.network(x)), self.group)
+                # Without the bound or the search for hot pixels, which cannot be exported.
+                denoised = self.network(x, self.told)
+                toned = self.method.apply_curve(Layers(x, denoised, denoised), self.group)
         return (toned[0].clamp(0, 1) * 255).round().permute(1, 2, 0).to(torch.uint8)
 
 
