@@ -34,6 +34,8 @@ def test_gradcheck(name, real_device):
     assert torch.autograd.gradcheck(getattr(ops, name), smooth_inputs(name, real_device))
 
 
+# torch reads `.grad` of its own copies and hides the warning, but too late if warnings are errors.
+@pytest.mark.filterwarnings("ignore:The .grad attribute:UserWarning:torch._subclasses.meta_utils")
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_opcheck(name, layout, real_device):
     tensors = [LAYOUTS[layout](t) for t in inputs_for(name, device=real_device)]
@@ -98,6 +100,7 @@ def test_autocast_gives_losses_in_float32_and_leaves_pixels_as_they_are(name, mo
         assert op(*(t.double() for t in tensors)).dtype == torch.float64
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no torch.jit.trace")
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("module", [ops, ops.reference], ids=["fused", "reference"])
 def test_a_trace_serves_another_size(name, module):

@@ -5,6 +5,14 @@ import threading
 import pytest
 from gui import destroy
 
+from napari_lowlight.loading import _keep_triton_from_mesa
+
+
+def pytest_runtest_teardown(item, nextitem):
+    """Later tests import Triton beside the viewer's Mesa. Those here get no such help."""
+    if sys.platform == "linux" and nextitem and nextitem.path.parent != item.path.parent:
+        _keep_triton_from_mesa()
+
 
 @pytest.fixture(scope="session")
 def window(tmp_path_factory):
