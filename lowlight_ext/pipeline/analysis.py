@@ -16,7 +16,7 @@ from lowlight_ext.methods import Method, load_method
 from lowlight_ext.methods.messages import Experiment
 from lowlight_ext.networks.store import stored_name
 from lowlight_ext.options import Options
-from lowlight_ext.pipeline import colours, sampling
+from lowlight_ext.pipeline import colours, sampling, trial
 from lowlight_ext.pipeline.choice import choose_model, evidence_in, model_for
 from lowlight_ext.pipeline.layouts import Help, Input, help_used, settled
 from lowlight_ext.pipeline.recipe import Recipe
@@ -25,11 +25,18 @@ __all__ = ["Analysis", "Input", "Sample", "Sampler", "make_recipe", "model_for_a
 
 
 def make_recipe(
-    images: Iterable[Input], count: int, options: Options, device: torch.device, model: str = ""
+    images: Iterable[Input],
+    count: int,
+    options: Options,
+    device: torch.device,
+    model: str = "",
+    *,
+    tried: bool = False,
 ) -> Recipe:
     """Make one recipe for `count` images. Each is finished with before the next is asked for.
 
-    `model` is what "auto" means for them, if that has been decided.
+    `model` is what "auto" means for them, if that has been decided. A recipe that is `tried` says
+    how much it removes.
     """
     analysis = None
     for image in images:
@@ -37,7 +44,8 @@ def make_recipe(
         analysis.add(analysis.sampler(image))
     if analysis is None:
         raise ValueError("image is an empty list: pass at least one image")
-    return analysis.recipe()
+    recipe, cell = analysis.recipe(), analysis.middle
+    return trial.tried(recipe, cell, str(device)) if tried and cell else recipe
 
 
 class Sample(NamedTuple):
@@ -146,6 +154,8 @@ class Analysis:
         self.experiment = Experiment(count, first.dtype, groups, options)
         self.analyser = self.method.analyser(self.experiment)
         self.extremes = np.array([[np.inf, -np.inf]] * channels)
+        self.middle: Cell | None = None
+        """Of the sample of the first image."""
         self.help, self.axes = Help(), layout.letters_if_named
 
     def check(self, sample: Sample) -> Layout:
@@ -172,6 +182,8 @@ class Analysis:
         used = help_used(self.check(sample), self.method, self.experiment.options)
         self.help = Help(*max(self.help[:2], used[:2]), *max(self.help[2:], used[2:]))
         for cell in sample.cells:
+            if self.middle is None and cell.number == cell.total // 2:
+                self.middle = cell
             # Not round the reading, for which dask's threads may need the device.
             with running(self.sampler.device):
                 self.analyser.add(cell)

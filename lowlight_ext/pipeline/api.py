@@ -22,7 +22,7 @@ from lowlight_ext.image.axes import (
 )
 from lowlight_ext.image.pillow import as_shown, is_pillow
 from lowlight_ext.options import InRange, ModelName, Noise, Options, TileSize, check_tile_size
-from lowlight_ext.pipeline import loop, trial
+from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.analysis import Input, make_recipe, model_for_all
 from lowlight_ext.pipeline.fit import with_options
 from lowlight_ext.pipeline.plan import Plan
@@ -215,24 +215,21 @@ def analyze(
     )
     check_tile_size(tile_size)
     images = image if isinstance(image, list | tuple) else [image]
-    recipe = _analysed(images, axes, options, device)
-    middle = _as_array(images[len(images) // 2])
-    given = _by_number(options, middle, axes).channel_axis
-    return trial.tried(recipe, _as_input(middle, axes, given, model_named=True), device)
+    return _analysed(images, axes, options, device, tried=True)
 
 
-def _analysed(images: Sequence[Any], axes: str | None, options: Options, device: str) -> Recipe:
-    options, named = (
-        _by_number(options, images[0], axes) if images else options,
-        options.model != "auto",
-    )
+def _analysed(
+    images: Sequence[Any], axes: str | None, options: Options, device: str, *, tried: bool = False
+) -> Recipe:
+    options = _by_number(options, images[0], axes) if images else options
+    named = options.model != "auto"
 
     def arrays() -> Iterator[Input]:
         channel_axis = options.channel_axis
         return (_as_input(_as_array(x), axes, channel_axis, model_named=named) for x in images)
 
     chosen = "" if named or len(images) < 2 else model_for_all(arrays(), options)
-    return make_recipe(arrays(), len(images), options, choose_device(device), chosen)
+    return make_recipe(arrays(), len(images), options, choose_device(device), chosen, tried=tried)
 
 
 def _by_number(options: Options, image: Any, axes: str | None) -> Options:

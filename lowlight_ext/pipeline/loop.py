@@ -99,7 +99,9 @@ def _order(plan: Plan, source: Source) -> list[int]:
         stack + inner if depth * source.dtype.itemsize * values <= _KEPT_BYTES else inner + stack
     )
     planes = math.prod(layout.shape[axis] for axis in stack)
+    frames = math.prod(chunks[axis] for axis in movie) if chunks else 1
     is_small = max(planes, _PLANES_FOR_A_MEAN) * values <= _KEPT_MEAN_VALUES
+    is_small &= frames * source.dtype.itemsize * values <= _KEPT_BYTES
     return outer + movie + within if is_small else outer + within + movie
 
 

@@ -368,7 +368,7 @@ def test_one_recipe_serves_all_spaces_and_an_older_one_keeps_its_pixels(tmp_path
         (output,) = enhance_file(source, tmp_path / f"{number}.tif", recipe=recipe)
         assert np.abs(levels(space.decode(tifffile.imread(output))) - twin(65535)).mean() < 0.5
     record = {key: value for key, value in recipe.record().items() if key != "colour_managed"}
-    older = Recipe.from_record(record)
+    older = Recipe.from_record(record | {"format_version": 2})
     (output,) = enhance_file(source, tmp_path / "older.tif", recipe=older)
     assert np.array_equal(tifffile.imread(output), enhance(space.encode(LIGHT), recipe=older))
 

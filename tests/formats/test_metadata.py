@@ -95,7 +95,7 @@ def test_how_a_tiff_is_stored_changes_nothing(tmp_path, monkeypatch, storage, st
     options = {"metadata": {"axes": "ZCYX"}, "photometric": "minisblack"}
     tifffile.imwrite(tmp_path / "a.tif", STACK, **options, **storage)
     (output,) = enhance_file(tmp_path / "a.tif", tmp_path / "b.tif", tile_size=32)
-    assert np.array_equal(tifffile.imread(output), enhance(STACK, channel_axis=1, tile_size=32))
+    assert np.array_equal(tifffile.imread(output), enhance(STACK, axes="ZCYX", tile_size=32))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -136,6 +136,6 @@ def test_ambiguous_axes_ask_for_the_argument_that_settles_them(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", STACK[0], photometric="minisblack", metadata=None)
     with pytest.raises(ValueError, match="--axes"):
         enhance_file(tmp_path / "a.tif", tmp_path / "b.tif")
-    for axes, channel_axis in (("CYX", 0), ("zyx", None)):
+    for axes in ("CYX", "zyx"):
         (output,) = enhance_file(tmp_path / "a.tif", tmp_path / f"{axes}.tif", axes=axes)
-        assert np.array_equal(tifffile.imread(output), enhance(STACK[0], channel_axis=channel_axis))
+        assert np.array_equal(tifffile.imread(output), enhance(STACK[0], axes=axes))

@@ -53,7 +53,7 @@ def ome_pixels(path):
 def test_a_file_is_read_as_it_shows(convert, name, mode):
     source, output = convert(name, "out.png", **NEUTRAL)
     assert np.array_equal(shown(output, mode), shown(source, mode))
-    if mode != "LA":  # Which an array cannot say.
+    if mode != "LA" and "basn3p08" not in name:  # An array cannot say that, or a gamma of 1.
         expected = enhance(shown(source, mode))
         assert np.array_equal(shown(convert(name, "bright.png")[1], mode), expected)
 
@@ -129,7 +129,7 @@ def test_a_hyperstack_keeps_its_axes_and_calibration(convert):
     source, output = convert("hyperstack_tzcyx.tif")
     with tifffile.TiffFile(source) as before, tifffile.TiffFile(output) as after:
         assert after.series[0].axes == "TZCYX"
-        assert np.array_equal(after.asarray(), enhance(before.asarray(), channel_axis=2))
+        assert np.array_equal(after.asarray(), enhance(before.asarray(), axes="TZCYX"))
         assert after.pages[0].resolution == pytest.approx(before.pages[0].resolution)
         for key in ("spacing", "unit", "finterval"):
             assert after.imagej_metadata[key] == before.imagej_metadata[key]
@@ -155,7 +155,7 @@ def test_ome_zarr_keeps_its_scales_and_labels(convert):
     (multiscale,) = after.attrs["ome"]["multiscales"]
     assert [multiscale] == before.attrs["ome"]["multiscales"]
     finest = multiscale["datasets"][0]["path"]
-    assert np.array_equal(after[finest], enhance(before[finest][:], channel_axis=0))
+    assert np.array_equal(after[finest], enhance(before[finest][:], axes="CZYX"))
     labels = [path for path in (source / "labels").rglob("*") if path.is_file()]
     assert labels
     for path in labels:

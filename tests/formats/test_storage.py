@@ -153,18 +153,19 @@ def test_an_xarray_that_is_still_in_its_store_stays_there(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("dims", "options", "along"),
     [
-        (("c", "z"), {"channel_axis": 0, "stack_axis": 1}, "Z"),
-        (("Z", "Channel"), {"channel_axis": 1, "stack_axis": 0}, "Z"),
-        (("z", "time"), {"channel_axis": None, "stack_axis": 0}, "Z"),
+        (("c", "z"), {"axes": "CZYX"}, "Z"),
+        (("Z", "Channel"), {"axes": "ZCYX"}, "Z"),
+        (("z", "time"), {"axes": "ZTYX"}, "Z and time"),
         (("t", "position"), {"channel_axis": None, "stack_axis": 0}, "time"),
         (("well", "fov"), {"channel_axis": None, "stack_axis": None}, ""),
     ],
 )
 def test_xarrays_names_say_what_the_axes_are(dims, options, along):
-    stack = micrograph((2, 3, 24, 32))
+    stack = micrograph((4, 5, 24, 32))
     labelled = xr.DataArray(stack, {"x": np.arange(32) / 4}, (*dims, "y", "x"), "cells")
     expected = labelled.copy(data=enhance(stack, **options))
-    assert analyze(labelled).neighbours_along == along
+    recipe = analyze(labelled)
+    assert " and ".join(filter(None, [recipe.neighbours_along, recipe.frames_along])) == along
     xr.testing.assert_identical(enhance(labelled), expected)
     turned = labelled.transpose("y", "x", ...) if dims[1] != "Channel" else labelled
     lazy = enhance(turned.chunk(10), recipe=analyze(labelled))

@@ -45,7 +45,7 @@ def test_the_analysis_reads_a_sample_and_the_rest_waits():
     chunks = ((1,) * 2000, (512,), (512,))
     stack = da.map_blocks(load, chunks=chunks, meta=np.empty((0, 0, 0), plane.dtype))
     recipe = analyze(stack, axes="ZYX")
-    assert len(read) == 64 + 1  # The sample, and a plane to try the recipe on.
+    assert len(read) == 64
     assert {0, 1999} <= set(read)
     read.clear()
     result = enhance(stack, recipe=recipe)

@@ -25,7 +25,7 @@ PLACED = {
 def test_the_result_is_a_new_layer_that_overlays_its_source(viewer, widget):
     source = viewer.add_image(STACK.copy(), colormap="green", blending="additive", **PLACED)
     result = press_run(widget)
-    assert np.array_equal(result.data, enhance(STACK))
+    assert np.array_equal(result.data, enhance(STACK, axes="ZYX"))
     assert np.array_equal(source.data, STACK)
     assert result.data_to_world((3, 20, 41)) == source.data_to_world((3, 20, 41))
     for name in ("units", "axis_labels", "blending"):
@@ -39,7 +39,7 @@ def test_one_plane_equals_that_of_the_whole_stack_and_lies_on_it(viewer, widget)
     viewer.dims.set_current_step(0, 3)
     widget.scope.value = True
     result = press_run(widget)
-    assert np.array_equal(result.data[0], enhance(STACK)[3])
+    assert np.array_equal(result.data[0], enhance(STACK, axes="ZYX")[3])
     assert result.data_to_world((0, 5, 6)) == pytest.approx(source.data_to_world((3, 5, 6)))
 
 
@@ -52,7 +52,7 @@ def test_one_plane_equals_that_of_the_whole_stack_and_lies_on_it(viewer, widget)
         (
             np.stack([STACK, STACK[::-1]] * 2),
             {"axis_labels": "ztyx"},
-            {"channel_axis": None, "stack_axis": 0},
+            {"axes": "ZTYX"},
         ),
         (STACK[:2], {"axis_labels": "cyx"}, {"channel_axis": 0}),
         (da.from_array(STACK, chunks=30), {}, {}),

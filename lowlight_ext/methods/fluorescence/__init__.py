@@ -83,14 +83,18 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         clipped = self.count_clipped(layers.denoised, missing, group)
         compressed = 0
         if channel.shoulder and group.options.strength:
-            compressed = transfer.count_outside(
-                layers.denoised, (-np.inf, self.unclipped(group)[1]), missing
-            )
+            above = -np.inf, self.unclipped(group)[1]
+            if beyond := transfer.count_outside(layers.denoised, above, missing):
+                # What the denoiser alone has raised above white was never there.
+                compressed = transfer.count_outside(
+                    layers.denoised.minimum(layers.noisy), above, missing
+                )
+                clipped -= beyond
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
             denoised, shown = (as_read.where(kept, x) for x in (layers.denoised, layers.shown))
             layers = layers._replace(noisy=as_read, denoised=denoised, shown=shown)
-        return Restored(original, layers, clipped - compressed, missing, compressed, layers.removal)
+        return Restored(original, layers, clipped, missing, compressed, layers.removal)
 
     def infer(self, values: Tensor, window: Window, group: Group[Channel]) -> Layers:
         channel, noisy, shown = group.parameters, window.tile(values), None

@@ -84,7 +84,8 @@ def _brightest(areas: Areas, background: float, noise: float, gain: float) -> fl
     noises = deviation(areas.peak)
     owed = np.interp(np.nan_to_num((areas.peak - areas.ground) / noises), (5, 7), (4.5, 3))
     sharp = areas.peak - owed * noises
-    broad = areas.peak_mean - deviation(areas.peak_mean) / 3
+    # The mean round a clear peak loses to its slopes what it gains by its noise.
+    broad = areas.peak_mean - deviation(areas.peak_mean) * (owed - 3) / 4.5
     peaks = np.maximum(np.maximum(sharp, broad), areas.bright_block)
     heights, contrast = peaks - background, peaks - areas.ground
     # A slope of the background is not structure, however far it rises above the noise.
