@@ -1,11 +1,12 @@
 """Recipes and records of layers that are channels of one image."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from lowlight_ext.formats.document import WORK_KEY, Record
 
 _PER_CHANNEL = ("ranges", "noise", "curves", "channel_names")
-_SHARES = ("clipped", "compressed")
+_SHARES = ("clipped", "compressed", "removed", "put_back")
 
 
 def record_of_channel(record: Record | None, number: int, count: int) -> Record | None:
@@ -28,5 +29,6 @@ def joined_record(records: Sequence[Record | None], names: Sequence[str]) -> Rec
     if len(made) < len(records) or common.count(common[0]) < len(common):
         return {"format_version": made[0]["format_version"], "channels": list(records)}
     lists = {key: [item for each in made for item in each.get(key, ())] for key in _PER_CHANNEL}
-    shares = {key: sum(each.get(key, 0) for each in made) / len(made) for key in _SHARES}
+    known = {key: [each[key] for each in made if each.get(key) is not None] for key in _SHARES}
+    shares = {key: fmean(own) if own else None for key, own in known.items() if key in made[0]}
     return common[0] | lists | shares | {"channel_names": list(names)}
