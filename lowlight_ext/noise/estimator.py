@@ -84,13 +84,13 @@ def patches_of(
     if earlier is not None:
         half = np.s_[int(phase < 0.5) :: 2]
         own, other = pixels[half], windows_of(earlier, step)[at[0][half], at[1][half]]
-        differs = (np.ptp(middles_of(own - other), axis=(1, 2)) > 0)[:, None, None]
+        differs = _varies(own - other)[:, None, None]
         of_frames[half] = differs.ravel()
         levels[half] = _without_faults(
             middles_of(np.where(differs, own / 2 + other / 2, own))
         ).mean((1, 2))
         pixels[half] = np.where(differs, (own - other) / 2**0.5, own)
-    usable = np.isfinite(pixels).all((1, 2)) & (np.ptp(middles_of(pixels), axis=(1, 2)) > 0)
+    usable = np.isfinite(pixels).all((1, 2)) & _varies(pixels)
     return Patches(pixels[usable], levels[usable], saturated[usable], of_frames[usable])
 
 
@@ -127,15 +127,20 @@ class Gatherer:
         return Patches(*map(np.concatenate, zip(*self._parts, strict=True)))
 
 
+def _varies(patches: Values) -> NDArray[np.bool_]:
+    """Tell of each patch whether its middle holds more than one value."""
+    return np.ptp(middles_of(patches), axis=(1, 2)) > 0
+
+
 def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     """Return the noise of values that are counted from `darkest`, or None if no patch shows any."""
     if not len(patches.levels):
         return None
-    # A few counts always reach their highest, so what looks saturated only weighs less.
     pixels = _without_faults(patches.pixels)
-    even = np.ptp(middles_of(pixels), axis=(1, 2)) == 0
+    even = ~_varies(pixels)
     pixels[even] = patches.pixels[even]
     logs, doubts = read(_shipped(), pixels)
+    # A few counts always reach their highest, so what looks saturated only weighs less.
     levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
     model = fit(logs, doubts, levels, worth, patches.of_frames)
     return _believed(model, middles_of(pixels), levels, doubts[:, 0])
@@ -167,7 +172,7 @@ def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:
 
     Each model comes with the doubt of its log variance. A kind that is mostly blank has no noise.
     """
-    varied = [each[np.ptp(middles_of(each), axis=(1, 2)) > 0] for each in kinds]
+    varied = [each[_varies(each)] for each in kinds]
     varied = [
         some[: len(some) * (2 * len(some) > len(every))]
         for some, every in zip(varied, kinds, strict=True)
