@@ -32,7 +32,7 @@ def test_one_recipe_keeps_the_difference_between_images():
 
 def test_a_recipe_remembers_the_channel_axis_from_the_end():
     image = np.stack([micrograph(), micrograph(seed=1) * 5])
-    recipe = analyze(image, channel_axis=0, stack_axis=None)
+    recipe = analyze(image, channel_axis=0)
     assert np.array_equal(
         enhance(np.stack([image] * 2), recipe=recipe)[1], enhance(image, recipe=recipe)
     )

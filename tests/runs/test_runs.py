@@ -182,17 +182,18 @@ def test_small_files_are_opened_once_and_the_output_is_not_listed_for_each(tmp_p
         tifffile.imwrite(source / f"{seed}.tif", micrograph((24, 32), seed=seed))
     (tmp_path / "out").mkdir()
     calls = Counter()
-    for owner, name in ((dispatch, "opened"), (os, "scandir"), (os, "listdir")):
+    opened = dispatch.opened
+    monkeypatch.setattr(dispatch, "opened", lambda path: calls.update([str(path)]) or opened(path))
 
-        def counted(path, original=getattr(owner, name)):  # noqa: B008
-            calls[str(path)] += 1
-            return original(path)
+    def count_listings(event, arguments):
+        if event in ("os.scandir", "os.listdir"):
+            calls[str(arguments[0]).rstrip(os.sep)] += 1
 
-        monkeypatch.setattr(owner, name, counted)
+    # From Python 3.13 on, pathlib lists folders through a reference that no patch of `os` reaches.
+    sys.addaudithook(count_listings)
     assert len(enhance_file(source, tmp_path / "out")) == 6
     assert calls[str(source / "3.tif")] == 1
-    # From Python 3.13 on, pathlib lists folders through a reference of its own.
-    assert calls[str(tmp_path / "out")] in ((1,) if sys.version_info < (3, 13) else (0, 1))
+    assert calls[str(tmp_path / "out")] == 1
 
 
 def test_overwrite_spares_a_group_that_is_more_than_an_image(source, tmp_path):
