@@ -96,7 +96,7 @@ gpu-sanitize: build/gpu/built
 		$(GPU_ENV) PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
 			--kernel-name kns=lowlight $(PYTHON) -P -m pytest -q \
 			tests/ops/test_values.py tests/ops/test_tone_grid.py \
-			-k "gpu and (odd_sizes or every_way or channels_last or without_pattern or coarser)" || exit; \
+			-k "gpu and (odd_sizes or every_way or channels_last or coarser)" || exit; \
 	done
 
 gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built

@@ -42,8 +42,8 @@ def against_the_paper() -> str:
 
 
 def training_step() -> str:
-    network = load_network("photo").get_submodule("network")
-    blocks = torch.randn(16, 14, 48, 48).contiguous(memory_format=torch.channels_last)
+    network = load_network("photo").get_submodule("denoiser.network")
+    blocks = torch.randn(16, 19, 48, 48).contiguous(memory_format=torch.channels_last)
 
     def eager() -> None:
         network(blocks).square().mean().backward()

@@ -58,9 +58,13 @@ def _sharp_scenes() -> dict[str, Image]:
 
 def _measured(noisy: Image, truth: Image) -> tuple[float, float]:
     """Return the measured deviation of the noise over the true one, and the gain in dB."""
-    recipe = analyze(noisy, **PURE)
+    as_photo = {"model": "photo", "channel_axis": -1} if noisy.ndim == 3 else {}
+    recipe = analyze(noisy, **PURE | as_photo)
     curve, result = recipe.curves[0], enhance(noisy, recipe=recipe)
-    variance = NoiseModel(recipe.noise[0], curve.gain).variance(truth - curve.background).mean()
+    if recipe.colour:
+        variance = 255**2 * curve.noise.at(truth.ravel()[::7] / 255).mean()
+    else:
+        variance = NoiseModel(recipe.noise[0], curve.gain).variance(truth - curve.background).mean()
     gain = psnr_in_range(result, truth) - psnr_in_range(noisy, truth)
     return float(np.sqrt(variance / np.var(noisy - truth))), gain
 
@@ -105,7 +109,7 @@ def _noisy_images() -> Iterator[tuple[str, Pair]]:
     yield from (("Real: microscopes", (x, y / 1)) for x, y in microscopes[::2])
     for name, folder in (("phones", "camera/test"), ("cameras' JPEGs", "dslr")):
         for noisy, clean in pairs(f"{folder}/noisy", f"{folder}/clean"):
-            yield f"Real: {name}", (noisy[..., 1], clean[..., 1] / 1)
+            yield f"Real: {name}", (noisy, clean / 1)
 
 
 def noise() -> None:

@@ -3,7 +3,6 @@
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import ablation
 import numpy as np
@@ -11,12 +10,11 @@ from common import DOCS, publish, table
 from data_sets import DATA, Image, Method, cells, pairs
 from PIL import Image as Picture
 from scipy.ndimage import gaussian_filter
-from skimage import exposure, util
+from skimage import color, exposure, util
 
 from lowlight_ext import enhance, metrics, samples
 from lowlight_ext.formats.dispatch import read_picture
 from lowlight_ext.runs.folders import image_files
-from lowlight_ext.training.photo_sets import bracketed_scenes, is_held_out
 
 METHODS: dict[str, Method] = {
     **{f"`{name}`": partial(enhance, model=name) for name in ("photo", "polynet", "selfennet")},
@@ -26,8 +24,6 @@ METHODS: dict[str, Method] = {
     "CLAHE": lambda image: util.img_as_ubyte(exposure.equalize_adapthist(image)),
 }
 
-T = TypeVar("T")
-
 
 def scores(methods: dict[str, Method], images: list[tuple[Image, Image]]) -> str:
     measures = [metrics.psnr, metrics.matched_psnr, metrics.ssim, metrics.ciede2000]
@@ -36,10 +32,6 @@ def scores(methods: dict[str, Method], images: list[tuple[Image, Image]]) -> str
         results = ((method(low), high) for low, high in images)
         rows.append([name, *cells([[each(*pair) for each in measures] for pair in results])])
     return table(["Method", "PSNR", "Matched PSNR", "SSIM", "CIEDE2000"], rows)
-
-
-def held_out(items: list[T]) -> list[T]:
-    return [item for number, item in enumerate(items) if is_held_out(number)]
 
 
 def lol(part: str) -> None:
@@ -55,36 +47,41 @@ def outdoor() -> None:
     )
 
 
-def camera() -> None:
+def denoised(section: str, folder: str, sigma: float) -> None:
     methods: dict[str, Method] = {
         "Unchanged": np.copy,
-        "`photo`": partial(enhance, strength=0, preserve_range=True),
-        "Gaussian blur, σ 1.5": partial(gaussian_filter, sigma=(1.5, 1.5, 0)),
+        "`photo`": partial(enhance, model="photo", strength=0, preserve_range=True),
+        f"Gaussian blur, σ {sigma:g}": partial(gaussian_filter, sigma=(sigma, sigma, 0)),
     }
-    publish(
-        "quality.md", "camera", scores(methods, pairs("camera/test/noisy", "camera/test/clean"))
-    )
+    publish("quality.md", section, scores(methods, pairs(f"{folder}/noisy", f"{folder}/clean")))
 
 
-def left_alone() -> None:
-    sets = {
-        "LOL's validation references": image_files(DATA / "lol/val/high"),
-        "Held-out photos of CID22 and CLIC": held_out(image_files(DATA / "lit")),
-        "Held-out brackets' darkest frames": [
-            scene[0][0] for scene in held_out(bracketed_scenes(DATA / "outdoor/train"))
-        ],
-        "DICM": image_files(DATA / "dicm"),
-    }
-    rows = []
-    for name, paths in sets.items():
-        errors = np.array(
-            [np.mean((enhance(x) / 255 - x / 255) ** 2) for x in map(read_picture, paths)]
+def darkened() -> None:
+    photos, rows = [read_picture(path) for path in image_files(DATA / "finished/test")], []
+    for stops in range(5):
+        darker = (util.img_as_ubyte(color.xyz2rgb(color.rgb2xyz(x) / 2**stops)) for x in photos)
+        results = [enhance(each, model="photo") for each in darker]
+        errors = [np.mean((a / 255 - b / 255) ** 2) for a, b in zip(results, photos, strict=True)]
+        psnrs = -10 * np.log10(np.maximum(errors, 1e-5))
+        rows.append(
+            [str(stops), f"{psnrs.mean():.1f}", f"{psnrs.min():.1f}", f"{np.mean(psnrs >= 30):.0%}"]
         )
-        counts = len(errors), sum(errors == 0), sum(errors <= 10**-3.5)
-        lowest = f"{-10 * np.log10(errors.max()):.1f}" if errors.any() else "∞"
-        rows.append([name, *map(str, counts), lowest])
-    headers = ["Set", "Photos", "Unchanged", "At 35 dB or more", "Lowest PSNR"]
-    publish("quality.md", "left-alone", table(headers, rows))
+    headers = ["Stops darker", "Mean PSNR", "Lowest", "At 30 dB or more"]
+    publish("quality.md", "darkened", table(headers, rows))
+
+
+def night() -> None:
+    photos, rows = [read_picture(path) for path in image_files(DATA / "night/test")], []
+    for name in ("`photo`", "`polynet`", "`selfennet`", "Gamma 0.35"):
+        gains, rises = [], []
+        for before, after in ((x.mean(2), METHODS[name](x).mean(2)) for x in photos):
+            shadows = (before >= 16) & (before < 64)
+            gains.append(after[shadows].sum() / before[shadows].sum())
+            rises.append(np.quantile(after, 0.01) - np.quantile(before, 0.01))
+        figures = np.median(gains), np.min(gains), np.mean(rises), np.max(rises)
+        rows.append([name, *(f"{each:.1f}" for each in figures)])
+    headers = ["Method", "Lift: median", "Least", "Rise of black: mean", "Largest"]
+    publish("quality.md", "night", table(headers, rows))
 
 
 def picture() -> None:
@@ -122,8 +119,10 @@ SECTIONS = {
     "lol-val": partial(lol, "val"),
     "lol-test": partial(lol, "test"),
     "outdoor": outdoor,
-    "camera": camera,
-    "left-alone": left_alone,
+    "darkened": darkened,
+    "night": night,
+    "camera": partial(denoised, "camera", "camera/test", 1.5),
+    "jpeg": partial(denoised, "jpeg", "dslr", 0.7),
     "dicm": dicm,
     "picture": picture,
     "ablation": losses,

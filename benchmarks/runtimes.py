@@ -15,7 +15,7 @@ from lowlight_ext.engine import kernels
 from lowlight_ext.methods import METHODS, Method
 from lowlight_ext.methods.fluorescence import FluorescenceMethod, Layers
 from lowlight_ext.methods.messages import Group, Needs, Window
-from lowlight_ext.methods.photo import PhotoMethod, passes
+from lowlight_ext.methods.photo import PhotoMethod
 from lowlight_ext.networks import Network
 from lowlight_ext.ops import functional
 from lowlight_ext.pipeline.tiles import even_spans
@@ -46,7 +46,8 @@ class Whole(nn.Module):
             window = Window(pixels, core, None, (0, 0), (height, width), np.zeros(1, np.intp))
             with torch.no_grad():
                 layers = method.infer(method.load(pixels, self.group), window, self.group)
-                self.survey, self.tones = layers.survey, method.tones(layers, self.group)
+                self.finish = method.finish(layers, self.group)
+            self.register_buffer("told", self.group.parameters.noise.told())
 
     def forward(self, pixels: Tensor) -> Tensor:
         (black, white), (height, width) = self.group.ranges[0], pixels.shape[:2]
@@ -56,8 +57,9 @@ class Whole(nn.Module):
         references = patch.object(functional, "has_kernels", lambda _: False)
         with references, patch.object(kernels, "FASTER_ON", set()):
             if isinstance(self.method, PhotoMethod):
-                source = self.method.denoised(x, window, self.group.parameters, self.survey)
-                toned = passes.finish(source, self.tones)
+                # Without the bound, which cannot be exported.
+                planes = self.network.denoiser.planes(x, self.told, 1)
+                toned = self.finish._replace(source=x, planes=planes).result()
             elif self.method.colour:
                 toned = self.method.apply_curve(
                     self.method.infer(x, window, self.group), self.group

@@ -110,8 +110,6 @@ PYBIND11_MODULE(LOWLIGHT_MODULE, module) {
   module.def("ssim_backward", bound(&Ops::ssim_backward));
   module.def("tone_grid", bound(&Ops::tone_grid));
   module.def("tone_grid_backward", bound(&Ops::tone_grid_backward));
-  module.def("without_pattern", bound(&Ops::without_pattern));
-  module.def("without_pattern_backward", bound(&Ops::without_pattern_backward));
 
   cpu::binding::bind(module);
 

@@ -14,8 +14,8 @@ inline void bind(py::module_& module) {
   module.def("to_blocks", &to_blocks);
   module.def("from_blocks", &from_blocks);
   module.def("convert", &convert);
-  module.def("photo_input", &photo_input);
-  module.def("keep_grey", &keep_grey);
+  module.def("colour_hints", &colour_hints);
+  module.def("colour_planes", &colour_planes);
   module.def("photo_output", &photo_output);
   module.def("standing_out", &standing_out);
   module.def("tame", &taming<&Inference::tame>);

@@ -5,12 +5,13 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "86d545d7ad0e",
-    "fluorescence": "170eba62def1",
+    "photo": "443e5d53eac2",
+    "fluorescence": "38496f24817f",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }
-NOISE_ESTIMATOR = "noise-fe2136efa08c"  # Only an analysis needs it, so no recipe names it.
+# Only an analysis needs these, so no recipe names them.
+NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-fe2136efa08c", "colour-noise-63f6d373fa32"
 MODELS = tuple(DEFAULTS)
 _FILES = {path.stem: path for path in (Path(__file__).parent / "networks/weights").iterdir()}
 

@@ -67,11 +67,6 @@ struct ToneGridGrad {
   Slicing slicing;
 };
 
-// Given a `grad`, this is the backward pass, and `out` the gradient of `x`.
-struct WithoutPattern {
-  Tensor x, samples, out, grad, grad_samples;
-};
-
 // out = scale * (terms summed over each axis on which `out` has size 1).
 struct Sum {
   Tensor terms, out;
@@ -103,7 +98,6 @@ struct Backend {
   void (*ssim_grad)(const Context&, const SsimGrad&);
   void (*tone_grid)(const Context&, const ToneGrid&);
   void (*tone_grid_grad)(const Context&, const ToneGridGrad&);
-  void (*without_pattern)(const Context&, const WithoutPattern&);
   void (*sum)(const Context&, const Sum&);
 };
 

@@ -10,19 +10,8 @@ Tensor ssim(const Context&, const Ssim&);
 void ssim_grad(const Context&, const SsimGrad&);
 void tone_grid(const Context&, const ToneGrid&);
 void tone_grid_grad(const Context&, const ToneGridGrad&);
-void without_pattern(const Context&, const WithoutPattern&);
 void sum(const Context&, const Sum&);
 
-inline constexpr Backend kBackend = {run_length,
-                                     power_map,
-                                     power_map_grad,
-                                     polynomial,
-                                     polynomial_grad,
-                                     log_gradient,
-                                     log_gradient_grad,
-                                     ssim,
-                                     ssim_grad,
-                                     tone_grid,
-                                     tone_grid_grad,
-                                     without_pattern,
-                                     sum};
+inline constexpr Backend kBackend = {run_length,      power_map,    power_map_grad,    polynomial,
+                                     polynomial_grad, log_gradient, log_gradient_grad, ssim,
+                                     ssim_grad,       tone_grid,    tone_grid_grad,    sum};

@@ -6,7 +6,6 @@
 #include <string>
 
 #include "core/layout.h"
-#include "math/blocks.h"
 #include "math/ssim.h"
 #include "math/tone_grid.h"
 
@@ -104,10 +103,6 @@ Ssim ssim_arguments(const Tensor& x, const Tensor& y, double data_range, const T
   const double windows = double(plane_tiling(x, 1, 1, math::kWindow - 1).count());
   const double range_squared = data_range * data_range;
   return {x, y, 1e-4 * range_squared, 9e-4 * range_squared, double(count) / windows};
-}
-
-void require_blocks(const Tensor& x, const Tensor& samples) {
-  require_fit(x.size[kC] == math::kBlockSamples && same_shape(x, samples), "samples", samples, x);
 }
 
 // Writes `value` times the sum of nothing: 0 for 1, and NaN for NaN.
@@ -264,20 +259,6 @@ void Ops::tone_grid_backward(Tensor grad, Tensor x, Tensor grid, double top, dou
   for (int64_t n = 0; n < grid.size[kN]; ++n) {
     backend.sum(context, {images_of(sums, n * per_grid, per_grid), images_of(grad_grid, n, 1), 1});
   }
-}
-
-void Ops::without_pattern(Tensor x, Tensor samples, Tensor out) const {
-  require_blocks(x, samples);
-  require_like("out", out, x);
-  if (x.numel()) backend.without_pattern(context, {x, samples, out, {}, {}});
-}
-
-void Ops::without_pattern_backward(Tensor grad, Tensor x, Tensor samples, Wanted wanted_x,
-                                   Wanted wanted_samples) const {
-  require_blocks(x, samples);
-  require_like("grad", grad, x);
-  const Tensor grad_x = gradient_of(x, wanted_x), grad_samples = gradient_of(x, wanted_samples);
-  if (x.numel()) backend.without_pattern(context, {x, samples, grad_x, grad, grad_samples});
 }
 
 }  // namespace lowlight

@@ -38,10 +38,6 @@ struct Ops {
                  Tensor out) const;
   void tone_grid_backward(Tensor grad, Tensor x, Tensor grid, double top, double left,
                           double height, double width, Wanted grad_x, Wanted grad_grid) const;
-
-  void without_pattern(Tensor x, Tensor samples, Tensor out) const;
-  void without_pattern_backward(Tensor grad, Tensor x, Tensor samples, Wanted grad_x,
-                                Wanted grad_samples) const;
 };
 
 }  // namespace lowlight

@@ -42,30 +42,29 @@ struct WeightedMean {
   Images weights, mean, pairs;
 };
 
-// The photo denoiser's pixels: a 2×2 block, and then two channels of conditioning or three log
-// exponents. It sees spread * pixel - centre.
-constexpr int kPhotoInputs = 14, kPhotoOutputs = 15;
-
-// Exposes RGB or grey pixels, mirrors a rim round them and on to the size of `blocks`, and adds the
-// rest.
-struct PhotoInput {
-  Pixels pixels;
-  Images blocks;
-  int rim;
-  float scale, gain, spread, centre, conditioning[2];
+// networks/photo_denoiser.py describes these two. Planes are listed by opponent, and then by image.
+constexpr int kPhotoSamples = 12, kPhotoInputs = 19, kToldOfPlane = 6;
+struct ColourHints {
+  Pixels pixels;  // RGB or grey. They are mirrored on to the size of `blocks`.
+  Images blocks, variances;
+  const float* told;
+  float scale, clipping;
 };
 
-// Writes (scale * tone_grid(denoised)) ** exponents, for the part from (top, left) on.
+struct ColourPlanes {
+  Images changes, of_blocks, variances, changed;
+};
+
+// Denoises and tones the part from (top, left) on. networks/tones.py describes the tones.
 struct PhotoOutput {
-  Pixels source;  // Unless there are `blocks`, and the denoiser's `outputs` for them.
-  Images blocks, outputs;
-  Pixels pixels;  // One channel takes the mean of the colours.
+  Pixels source, pixels;      // If the second has one channel, that takes the mean of the colours.
+  Images variances, changed;  // They may have no data.
+  const float* mixing;        // For each image, from the planes' changes to the colours'.
   int64_t top, left;
-  Slicing slicing;
-  float scale, exponents[3];
-  float source_scale;          // For pixels.
-  float gain, spread, centre;  // For blocks, as they were made.
-  float of_changes, of_exponents;
+  Slicing slicing;              // With a depth of 1, there are no tones.
+  std::array<float, 2> scales;  // Of the source, and of the result.
+  std::array<float, 3> black, factors;
+  float leak;
 };
 
 // The next have planes of one channel with dense rows, as methods/fluorescence has them.
@@ -100,12 +99,12 @@ struct Bound {
   std::array<float, kBoundBands> bands, variances;
 };
 
-// networks/fluorescence.py describes it. `left`, `mean` and `share` may have no data.
-constexpr int kTold = 6, kHinted = 13, kMeanCell = 8;
+// networks/fluorescence.py describes it. `left`, and `mean` with its cells, may have no data.
+constexpr int kTold = 6, kHinted = 14, kMeanCell = 8;
 struct Hints {
-  Images blocks, left, mean, share, out;
+  Images blocks, left, mean, share, unrest, out;
   const float* told;  // kTold numbers for each image.
-  std::array<float, 4> agreement;
+  std::array<float, 6> agreement;
 };
 
 struct MicrographOutput {
@@ -121,9 +120,9 @@ struct Inference {
   void (*conv_backward)(const ConvBackward&);
   void (*differences)(const Differences&);
   void (*weighted_mean)(const WeightedMean&);
-  void (*photo_input)(const PhotoInput&);
+  void (*colour_hints)(const ColourHints&);
   void (*photo_output)(const PhotoOutput&);
-  void (*keep_grey)(const Images& blocks, const Images& outputs);
+  void (*colour_planes)(const ColourPlanes&);
   void (*convert)(const Conversion&);
   // Isolated pixels whose step from their four neighbours, squared, exceeds floor + gain * their
   // mean.

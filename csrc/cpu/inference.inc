@@ -5,9 +5,9 @@ void row_means(const RowMeans&, const Share&);
 void conv_backward(const ConvBackward&);
 void differences(const Differences&);
 void weighted_mean(const WeightedMean&);
-void photo_input(const PhotoInput&);
+void colour_hints(const ColourHints&);
 void photo_output(const PhotoOutput&);
-void keep_grey(const Images&, const Images&);
+void colour_planes(const ColourPlanes&);
 void convert(const Conversion&);
 std::vector<int64_t> standing_out(const Images&, float, float, Isolation);
 void tame(const Taming&);
@@ -20,7 +20,7 @@ void hints(const Hints&);
 void bound(const Bound&);
 
 inline constexpr Inference kInference = {
-    conv,          gated,       row_means,    conv_backward, differences,
-    weighted_mean, photo_input, photo_output, keep_grey,     convert,
-    standing_out,  tame,        untame,       give_light,    micrograph_output,
-    to_blocks,     from_blocks, hints,        bound};
+    conv,          gated,        row_means,    conv_backward, differences,
+    weighted_mean, colour_hints, photo_output, colour_planes, convert,
+    standing_out,  tame,         untame,       give_light,    micrograph_output,
+    to_blocks,     from_blocks,  hints,        bound};

@@ -20,61 +20,78 @@ inline Pixels photo(const char* name, const GivenPixels& given, bool written) {
   return found;
 }
 
-inline std::pair<Images, Images> blocks_and_outputs(const py::capsule& blocks,
-                                                    const py::capsule& outputs) {
-  const Images from = images("blocks", blocks), given = images("outputs", outputs);
-  require(from.channels == kPhotoInputs, "blocks", "has the wrong shape");
-  require_shape("outputs", given, {from.count, from.height, from.width, kPhotoOutputs});
-  return {from, given};
-}
-
-inline void photo_input(const GivenPixels& source, const py::capsule& blocks, int rim, float scale,
-                        std::array<float, 3> exposure, std::array<float, 2> conditioning) {
+inline void colour_hints(const GivenPixels& source, const py::capsule& told,
+                         const py::capsule& blocks, const py::capsule& variances, float scale,
+                         float clipping) {
   const Pixels from = photo("source", source, false);
-  const Images to = images("blocks", blocks);
-  require(rim >= 0 && rim < from.height && rim < from.width, "rim", "must fit in the pixels");
-  const bool covers = 2 * (to.height - rim) >= from.height && 2 * (to.width - rim) >= from.width;
-  require(covers && to.count == from.count && to.channels == kPhotoInputs, "blocks",
+  const ColourHints op{from,
+                       images("blocks", blocks),
+                       images("variances", variances),
+                       floats("told", told, from.count * 3 * kToldOfPlane),
+                       scale,
+                       clipping};
+  const auto [count, height, width, channels] = shape_of(op.blocks);
+  const bool covers = 2 * height >= from.height && 2 * width >= from.width;
+  require(covers && count == from.count && channels == kPhotoInputs, "blocks",
           "has the wrong shape");
-  const auto [gain, spread, centre] = exposure;
-  const PhotoInput op{from, to,     rim,    scale,
-                      gain, spread, centre, {conditioning[0], conditioning[1]}};
+  require_shape("variances", op.variances, {count, height, width, 3});
   const py::gil_scoped_release no_gil;
-  inference().photo_input(op);
+  inference().colour_hints(op);
 }
 
-inline void keep_grey(const py::capsule& blocks, const py::capsule& outputs) {
-  const auto [from, given] = blocks_and_outputs(blocks, outputs);
+inline void colour_planes(const py::capsule& changes, const py::capsule& of_blocks,
+                          const py::capsule& variances, const py::capsule& changed) {
+  const ColourPlanes op{images("changes", changes), images("of_blocks", of_blocks),
+                        planes("variances", variances), planes("changed", changed)};
+  const auto [count, height, width, channels] = shape_of(op.changes);
+  require(channels == kPhotoSamples, "changes", "has the wrong shape");
+  require_shape("of_blocks", op.of_blocks, {count, height, width, 3});
+  require_shape("variances", op.variances, {3 * count, 2 * height, 2 * width, 1});
+  require_shape("changed", op.changed, shape_of(op.variances));
   const py::gil_scoped_release no_gil;
-  inference().keep_grey(from, given);
+  inference().colour_planes(op);
 }
 
-// `source` is pixels, or else blocks, for which there are `outputs`.
-inline void photo_output(const py::object& source, const std::optional<py::capsule>& outputs,
+inline void photo_output(const GivenPixels& source, const std::optional<py::capsule>& variances,
+                         const std::optional<py::capsule>& changed, const py::capsule& mixing,
                          const py::capsule& grid, const GivenPixels& out, int64_t top, int64_t left,
                          std::array<double, 4> place, std::array<float, 2> scales,
-                         std::array<float, 3> exponents, std::array<float, 3> exposure,
-                         std::array<float, 2> weights) {
-  const Pixels to = photo("out", out, true);
-  const GivenPixels held = outputs ? GivenPixels{out} : source.cast<GivenPixels>();
-  const Pixels from = outputs ? Pixels{} : photo("source", held, false);
-  const auto [blocks, given] = outputs ? blocks_and_outputs(source.cast<py::capsule>(), *outputs)
-                                       : std::pair<Images, Images>{};
-  const auto [count, height, width, channels] = outputs ? shape_of(blocks) : shape_of(from);
-  const int side = outputs ? 2 : 1;
-  const bool inside = top <= side * height - to.height && left <= side * width - to.width;
-  require(count == to.count && top >= 0 && left >= 0 && inside, "out",
+                         std::array<float, 3> black, std::array<float, 3> factors, float leak) {
+  const Pixels from = photo("source", source, false), to = photo("out", out, true);
+  const bool inside = top <= from.height - to.height && left <= from.width - to.width;
+  require(from.count == to.count && top >= 0 && left >= 0 && inside, "out",
           "must lie within the source");
+  require(!variances == !changed, "changed", "goes with its variances");
+  const auto covering = [&from](const char* name, const std::optional<py::capsule>& given) {
+    if (!given) return Images{};
+    const Images found = planes(name, *given);
+    const bool covers = found.height >= from.height && found.width >= from.width;
+    require(covers && found.count == 3 * from.count, name, "has the wrong shape");
+    return found;
+  };
+  // The slicer trusts that a level lies between black and white.
+  for (size_t c = 0; c < 3; ++c) {
+    require(black[c] >= 0 && black[c] < 1, "black", "must be from 0 to under 1");
+    require(factors[c] > 1e-3f && factors[c] < 1e3f, "factors", "must be near 1");
+  }
+  require(leak >= 0 && leak <= 1, "leak", "must be from 0 to 1");
   const dlpack::Header& nodes = dlpack::header(grid);
   require(dlpack::device(nodes).type == dlpack::kCpu, "grid", "must be on the CPU");
   const Tensor like{nullptr, DType::kFloat32, {to.count, 3, to.height, to.width}, {}};
   const Slicing slicing =
       checked_slicing(like, dlpack::view(nodes), place[0], place[1], place[2], place[3]);
-  const PhotoOutput op{from,        blocks,      given,
-                       to,          top,         left,
-                       slicing,     scales[1],   {exponents[0], exponents[1], exponents[2]},
-                       scales[0],   exposure[0], exposure[1],
-                       exposure[2], weights[0],  weights[1]};
+  const PhotoOutput op{from,
+                       to,
+                       covering("variances", variances),
+                       covering("changed", changed),
+                       floats("mixing", mixing, 9 * from.count),
+                       top,
+                       left,
+                       slicing,
+                       scales,
+                       black,
+                       factors,
+                       leak};
   const py::gil_scoped_release no_gil;
   inference().photo_output(op);
 }
@@ -123,12 +140,12 @@ inline void give_light(const py::capsule& noisy, const py::capsule& denoised,
 
 inline void hints(const py::capsule& blocks, const py::capsule& told,
                   const std::optional<py::capsule>& left, const std::optional<py::capsule>& mean,
-                  const std::optional<py::capsule>& share, std::array<float, 4> agreement,
-                  const py::capsule& out) {
+                  const std::optional<py::capsule>& share, const std::optional<py::capsule>& unrest,
+                  std::array<float, 6> agreement, const py::capsule& out) {
   const Images from = images("blocks", blocks);
   const auto [count, height, width, channels] = shape_of(from);
   require(channels == 4 && height % 2 == 0 && width % 2 == 0, "blocks", "has the wrong shape");
-  require(mean.has_value() == share.has_value(), "mean", "goes with its share");
+  require(!mean == !share && !mean == !unrest, "mean", "goes with its share and unrest");
   const auto cells = [&from](const char* name, const std::optional<py::capsule>& given, int side) {
     if (!given) return Images{};
     const Images found = planes(name, *given);
@@ -140,6 +157,7 @@ inline void hints(const py::capsule& blocks, const py::capsule& told,
                  cells("left", left, kCell),
                  cells("mean", mean, 1),
                  cells("share", share, kMeanCell),
+                 cells("unrest", unrest, kMeanCell),
                  images("out", out),
                  floats("told", told, count * kTold),
                  agreement};

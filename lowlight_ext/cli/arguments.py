@@ -113,7 +113,7 @@ def _add_options(command: argparse.ArgumentParser) -> None:
 
 def _add_training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("model", choices=[*MODELS, "noise"])
+    add("model", choices=[*MODELS, "noise", "colour-noise"])
     add("--low", type=Path, metavar="DIR", help="dark images, or noisy ones to adapt to")
     add("--high", type=Path, metavar="DIR", help="well-lit or clean images")
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="the weights to write")
@@ -123,6 +123,8 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--brackets", type=Path, metavar="DIR", help="for photo: a folder of exposures per scene")
     add("--noisy", type=Path, metavar="DIR", help="for photo: noisy photos, paired with --clean")
     add("--clean", type=Path, metavar="DIR", help="for photo: their twins at the same exposure")
+    add("--finished", type=Path, metavar="DIR", help="for photo: well-exposed photos of any size")
+    add("--night", type=Path, metavar="DIR", help="for photo: night photos, unpaired")
     add("--steps", type=int, help="a budget for all stages together")
     add("--minutes", type=float, help="a budget for all stages together")
     add("--seed", type=int)
@@ -131,8 +133,6 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--degree", type=int, help="of polynet's polynomials; default: 3")
     add("--branches", type=int, help="of polynet; default: 4")
     add("--neighbours", type=int, help="planes on either side for fluorescence; default: 3")
-    add("--cells", type=int, help="along a side of photo's grid of local tones; default: 12")
-    add("--informed", type=int, help="1 tells photo's denoiser the measured noise; default: 1")
     add("--grid", type=int, help="of selfennet's exponent, in pixels; default: 16")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")
     add("--mixed-precision", action=argparse.BooleanOptionalAction, help="default: on a GPU")

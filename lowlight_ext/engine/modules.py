@@ -9,10 +9,14 @@ from torch import Tensor, nn
 
 from lowlight_ext.engine import calls, workspace
 from lowlight_ext.engine import filters as packing
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
+from lowlight_ext.networks import photo_denoiser
 from lowlight_ext.networks.fluorescence import AGREEMENT, INPUTS, FromBlocks, Hints, Mean, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
+from lowlight_ext.networks.photo_denoiser import ColourHints, Planes, ToPlanes
+from lowlight_ext.networks.unet import UNet
 from lowlight_ext.noise.bound import ACTED, LARGEST, Bound, Limits
 from lowlight_ext.noise.spectrum import STEP
 from lowlight_ext.ops.native import to_dlpack
@@ -79,9 +83,30 @@ class FrozenHints(nn.Module):
         self, blocks: Tensor, noise: Tensor, left: Tensor | None, mean: Mean | None
     ) -> Tensor:
         inputs = workspace.empty((len(blocks), INPUTS, *blocks.shape[2:]))
-        cells = (x if x is None else x.contiguous() for x in (left, *(mean or (None, None))))
+        cells = (x if x is None else x.contiguous() for x in (left, *(mean or [None] * 3)))
         calls.call("hints", blocks, noise.flatten().contiguous(), *cells, AGREEMENT, inputs)
         return inputs
+
+
+class NativeColourHints(nn.Module):
+    def forward(
+        self, images: Tensor | Pixels, noise: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        sides = [-(-side // UNet.ALIGNMENT) * UNet.ALIGNMENT // 2 for side in images.shape[2:]]
+        inputs, of_blocks = (
+            workspace.empty((len(images), n, *sides)) for n in (photo_denoiser.INPUTS, 3)
+        )
+        given = Pixels.of_values(images).lent, noise.flatten().contiguous()
+        calls.call("colour_hints", *given, inputs, of_blocks, scale, photo_denoiser.CLIPPING)
+        return inputs, of_blocks
+
+
+class NativeToPlanes(nn.Module):
+    def forward(self, changes: Tensor, of_blocks: Tensor) -> Planes:
+        count, _, height, width = changes.shape
+        planes = Planes(*(workspace.empty((3 * count, 1, 2 * height, 2 * width)) for _ in range(2)))
+        calls.call("colour_planes", changes, of_blocks, *planes)
+        return planes
 
 
 class NativeBound(nn.Module):
@@ -174,6 +199,8 @@ FROZEN: StandIns = {
     ToBlocks: lambda _: FrozenToBlocks(),
     FromBlocks: lambda _: FrozenFromBlocks(),
     Hints: lambda _: FrozenHints(),
+    ColourHints: lambda _: NativeColourHints(),
+    ToPlanes: lambda _: NativeToPlanes(),
     Bound: lambda _: NativeBound(),
     Chain: lambda _: FrozenChain(),
     Differences: lambda _: NativeDifferences(),

@@ -11,6 +11,7 @@ import numpy as np
 
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.quiet import warn
+from lowlight_ext.formats.xmp import is_panorama
 from lowlight_ext.image.axes import (
     ChannelAxis,
     Grid,
@@ -118,7 +119,9 @@ class Series:
             return series, layout
         layout = replace(layout, colour=series.colour, alpha=series.alpha)
         fits = series.space and series.space.channels == layout.channels
-        return series, replace(layout, space=series.space if fits else None)
+        return series, replace(
+            layout, space=series.space if fits else None, panorama=is_panorama(series.xmp)
+        )
 
     def _renamed(self, axes: str) -> "Series":
         shape = self.pixels.shape

@@ -1,4 +1,4 @@
-"""Takes out of XMP what no longer holds for a result."""
+"""What XMP says of a photo, and what of it no longer holds for a result."""
 
 import re
 from xml.dom import minidom
@@ -11,6 +11,18 @@ _OF_ATTACHMENTS = re.compile(
 )
 _CAMERA = "http://ns.google.com/photos/1.0/camera/"
 _OF_VIDEO = ("MotionPhoto", "MicroVideo")
+
+
+def is_panorama(packet: bytes | None) -> bool:
+    """Return whether Google's Photo Sphere properties say that it goes all the way round."""
+
+    def stated(name: bytes) -> bytes | None:
+        found = re.search(rb"GPano:" + name + rb"(?:=[\"']|>)\s*(\w+)", packet or b"")
+        return found[1] if found else None
+
+    whole, own = stated(b"FullPanoWidthPixels"), stated(b"CroppedAreaImageWidthPixels")
+    is_round = stated(b"ProjectionType") in (b"equirectangular", b"cylindrical")
+    return is_round and (whole == own or None in (whole, own))
 
 
 def settled(packet: bytes | str | None) -> bytes | None:

@@ -60,6 +60,8 @@ class Layout:
     """The axis along which the mean of many frames helps each. The pipeline settles it too."""
     space: "ColourSpace | None" = None
     """Of the channels, if a photo's file states another than sRGB."""
+    panorama: bool = False
+    """Whether a photo's file says that its left and right edges meet."""
 
     @classmethod
     def of(

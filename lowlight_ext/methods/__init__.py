@@ -2,16 +2,20 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from lowlight_ext import engine
 from lowlight_ext.methods.base import METHODS, Method
+from lowlight_ext.methods.earlier_photo import EarlierPhotoMethod
 from lowlight_ext.methods.fluorescence import FluorescenceMethod
+from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.methods.photo import PhotoMethod
 from lowlight_ext.methods.polynet import PolyNetMethod
 from lowlight_ext.methods.selfennet import SelfEnNetMethod
+from lowlight_ext.networks.earlier_photo import EarlierPhoto
 from lowlight_ext.networks.store import load_network, weights_path
 
 __all__ = [
@@ -23,12 +27,19 @@ __all__ = [
     "SelfEnNetMethod",
     "automatic",
     "load_method",
+    "parameters_for",
 ]
 
 
 def automatic(*, is_photo: bool) -> str:
     """Return the model that "auto" means."""
     return PhotoMethod.name if is_photo else FluorescenceMethod.name
+
+
+def parameters_for(architecture: str, stored: Mapping[str, Any]) -> type[Parameters]:
+    """Return the class of the parameters that a recipe has `stored`."""
+    is_earlier = architecture == EarlierPhotoMethod.name and "gain" in stored
+    return (EarlierPhotoMethod if is_earlier else METHODS[architecture]).parameters
 
 
 def load_method(model: str | os.PathLike[str], device: torch.device) -> Method[Any, Any, Any]:
@@ -41,4 +52,6 @@ def load_method(model: str | os.PathLike[str], device: torch.device) -> Method[A
 def _cached(model: str, device: torch.device, version: tuple[int, ...]) -> Method[Any, Any, Any]:
     with engine.running(device), torch.inference_mode(False):
         network = engine.prepare(load_network(model), device)
+    if isinstance(network, EarlierPhoto):
+        return EarlierPhotoMethod(network, device)
     return METHODS[network.architecture](network, device)

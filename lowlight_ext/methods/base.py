@@ -41,6 +41,8 @@ class Method(ABC, Generic[N, P, L]):
 
     name: ClassVar[str]
     """The architecture of its network. A subclass that sets this is registered."""
+    is_earlier: ClassVar[bool] = False
+    """As its network has it."""
     parameters: ClassVar[type[Parameters]] = Parameters
     colour: ClassVar[bool] = False
     """Whether it takes three channels as red, green and blue, and not each on its own."""
@@ -53,7 +55,7 @@ class Method(ABC, Generic[N, P, L]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "name" in vars(cls):
+        if "name" in vars(cls) and not cls.is_earlier:
             METHODS[cls.name] = cls
 
     def __init__(self, network: N, device: torch.device) -> None:

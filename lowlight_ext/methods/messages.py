@@ -6,11 +6,14 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range
 from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.networks.base import Region
+from lowlight_ext.networks.layers import shrink
+from lowlight_ext.noise.spectrum import STEP
 from lowlight_ext.options import Options
 
 P = TypeVar("P", bound=Parameters)
@@ -44,6 +47,8 @@ class Experiment:
     groups: Sequence[slice]
     """The spans of channels that share their parameters: red, green and blue, or else each."""
     options: Options
+    panorama: bool = False
+    """Whether their left and right edges meet."""
 
 
 class Finding(NamedTuple):
@@ -80,6 +85,8 @@ class BlockMean(NamedTuple):
     values: NDArray[np.float32]
     counts: NDArray[np.float32]
     """How many frames it holds, in each square of `Needs.alignment` pixels."""
+    unrest: NDArray[np.float32]
+    """How much they differ there, beyond their noise."""
 
 
 class Means(NamedTuple):
@@ -96,7 +103,8 @@ class Means(NamedTuple):
     def within(self, part: Region, cell: int) -> "Means":
         rows, columns = (slice(span.start // cell, -(-span.stop // cell)) for span in part)
         blocks = [
-            BlockMean(a[..., part[0], part[1]], b[..., rows, columns]) for a, b in self.blocks
+            BlockMean(values[..., part[0], part[1]], *(x[..., rows, columns] for x in cells))
+            for values, *cells in self.blocks
         ]
         return self._replace(blocks=blocks)
 
@@ -111,6 +119,16 @@ class Removal(NamedTuple):
     acted: float = 0.0
     """In so many the bound put something back."""
     blocks: float = 0.0
+
+    @classmethod
+    def of(cls, report: Tensor, core: Region, gaps: Tensor | None) -> "Removal":
+        """Sum the bound's report over a tile, but for its gaps."""
+        rows, columns = (slice(span.start // STEP, -(-span.stop // STEP)) for span in core)
+        own = report[..., rows, columns]
+        if gaps is None:
+            return cls._make([*own.sum((0, 2, 3)).tolist(), own[:, 0].numel()])
+        present = 1 - shrink(gaps.float(), STEP)
+        return cls._make([*(own * present).sum((0, 2, 3)).tolist(), float(present.sum())])
 
 
 @dataclass(frozen=True)

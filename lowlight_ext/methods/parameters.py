@@ -17,7 +17,7 @@ def bounded(
 
 
 def _checked(name: str, value: Any, least: float, most: float) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value):
+    if not isinstance(value, (float, numbers.Real)) or not math.isfinite(value):
         raise ValueError(f"its {name} must be a number, not {value!r}")
     if not least <= float(value) <= most:
         raise ValueError(f"its {name} must be from {least:g} to {most:g}")

@@ -42,11 +42,15 @@ def sample_cell(cell: Cell) -> tuple[Sheet, tuple[slice, slice]]:
     pixels = _picked(cell.pixels, *indices)
     seen = np.ones(pixels.shape[1:], bool)
     if cell.alpha is not None and (opaque := _picked(cell.alpha[None], *indices)[0] > 0).size:
-        seen = seen if opaque.mean() > 1 - _SPECKS else opaque
+        seen = opaque if is_cut_out(opaque) else seen
     if (missing := gaps(pixels)) is not None:
         seen &= ~missing.any(axis=0)
         pixels[missing] = 0
     return Sheet(pixels, seen), (place[0], place[1])
+
+
+def is_cut_out(opaque: NDArray[np.bool_]) -> bool:
+    return bool(opaque.mean() <= 1 - _SPECKS)
 
 
 def _picked(

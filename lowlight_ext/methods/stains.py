@@ -15,7 +15,8 @@ from lowlight_ext.noise import estimator
 
 _SIDE, _BLOCK = 80, 3  # A cell is judged by at most 80×80 means of 3×3 samples.
 _GROUND = 0.15  # Of the signal: what is no brighter is the ground.
-_EMPTY = 0.08  # Of the strongest channel's signal. JPEG leaks less, and a photo has more.
+_EMPTY = 0.08  # Of the strongest channel's signal. JPEG leaks less, and most photos have more.
+_ONE_LAMP = 0.67  # The mean correlation of the channels' levels. What JPEG leaks has less.
 _STRUCTURE = 6  # How much larger steps between the means must be than noise would make them.
 # Light and shade move a photo's colours together, where stains mark different things. Each pair
 # is a correlation of the channels' edges that stains stay under, and the share of ground that it
@@ -57,10 +58,10 @@ def are_stains(evidence: Sequence[float], company: float = 0.0) -> bool:
 
 def evidence_of(cells: Sequence[Cell], *, from_camera: bool = False) -> float:
     """Return how much an RGB image speaks for stains. A blank one says nothing."""
-    if shows_stains(cells):
-        return CERTAIN
     if from_camera:
         return -1.0
+    if shows_stains(cells):
+        return CERTAIN
     with np.errstate(all="ignore"):
         hints = [hint for cell in cells if (hint := _hint(cell)) is not None]
     return float(np.mean(hints)) if hints else 0.0
@@ -99,7 +100,9 @@ def _vote(samples: NDArray[np.float32]) -> bool | _Unrelated | None:
     if ground < _GROUND or floor.max() > signal.max():
         return False
     if signal.min() < _EMPTY * signal.max():
-        return True
+        # Under a coloured lamp, the weak channels still rise with the strong one.
+        correlations = np.nan_to_num(np.corrcoef(_finite(means)))[np.triu_indices(3, 1)]
+        return bool(correlations.mean() < _ONE_LAMP)
 
     down, across = means[:, 2:] - means[:, :-2], means[:, :, 2:] - means[:, :, :-2]
     edges = np.concatenate([_finite(down), _finite(across)], axis=1) / signal.max()

@@ -1,7 +1,7 @@
 """The networks, and their weights files."""
 
 from lowlight_ext.networks.base import ARCHITECTURES, Network
-from lowlight_ext.networks.estimator import Estimator
+from lowlight_ext.networks.estimator import ColourEstimator, Estimator
 from lowlight_ext.networks.fluorescence import Fluorescence
 from lowlight_ext.networks.photo import Photo
 from lowlight_ext.networks.polynet import PolyNet
@@ -10,6 +10,7 @@ from lowlight_ext.networks.store import load_network
 
 __all__ = [
     "ARCHITECTURES",
+    "ColourEstimator",
     "Estimator",
     "Fluorescence",
     "Network",

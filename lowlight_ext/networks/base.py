@@ -14,14 +14,18 @@ class Network(nn.Module):
 
     architecture: ClassVar[str]
     """Its name in weights files. A subclass that sets this is registered."""
+    is_earlier: ClassVar[bool] = False
+    """Whether another has replaced it under that name, and it only serves stored files."""
     config: dict[str, Any]
     """The arguments that build it again."""
     digest: str = ""
     """The SHA-256 of the weights, once they have been loaded from a file."""
+    has_new_inputs = False
+    """Whether it has inputs that the weights of that file did not know."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "architecture" in vars(cls):
+        if "architecture" in vars(cls) and not cls.is_earlier:
             ARCHITECTURES[cls.architecture] = cls
 
     def migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,19 +1,21 @@
 """Reads the noise of small patches, and says how sure it is."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network
-from lowlight_ext.networks.layers import dct_matrix
+from lowlight_ext.networks.layers import dct_matrix, in_order
+from lowlight_ext.networks.light import to_opponents
 
 SIDE, CONTEXT = 16, 32  # Of a patch, and with its surroundings.
 BANDS = 16
+_MIDDLE = slice((CONTEXT - SIDE) // 2, (CONTEXT + SIDE) // 2)
 FAINTEST_BAND = 0.01  # It is added to each band's share, as less cannot be measured.
 _QUANTILES = [0, 2, 8, 24, 64, 127, 191, 231, 247, 253, 255]
 _FILTERS, _WIDTH = 24, 160
 _FAINT = 1e-5  # Of the energy of a patch's detail. Less is rounding.
+FAINTEST_NOISE = 0.05 / 255  # Of a photo, as a share of white.
 
 
 class Estimator(Network):
@@ -21,14 +23,15 @@ class Estimator(Network):
 
     architecture = "noise"
 
-    def __init__(self) -> None:
+    def __init__(self, planes: int = 1, further: int = 0) -> None:
         super().__init__()
         self.config = {}
         self.register_buffer("cosines", dct_matrix(SIDE), persistent=False)
         self.filters = nn.Linear(16, _FILTERS, bias=False)
         self.local = nn.Linear(_FILTERS, _FILTERS)
         features = 3 * _FILTERS + 2 * (2 * 64 + 16) + 2 * len(_QUANTILES) + 1
-        self.first, self.last = nn.Linear(features, _WIDTH), nn.Linear(_WIDTH, 2 * (BANDS + 1))
+        self.first = nn.Linear(planes * features + further, _WIDTH)
+        self.last = nn.Linear(_WIDTH, 2 * planes * (BANDS + 1))
         self.middle = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(3))
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,26 +40,34 @@ class Estimator(Network):
         The first has the log variance of a pixel, and then of each band against that. The second
         has the logarithms of how far these may be off.
         """
-        margin = (CONTEXT - SIDE) // 2
-        middle = patches[:, margin:-margin, margin:-margin]
+        features, unit = self._features(patches)
+        logs, doubts = self._read(features)
+        return logs + F.pad(2 * unit.log(), (0, BANDS)), doubts
+
+    def _read(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.first(features)
+        for layer in self.middle:
+            hidden = hidden + layer(F.silu(hidden))
+        logs, doubts = self.last(F.silu(hidden)).chunk(2, dim=1)
+        return logs, F.softplus(doubts + 2) - 3
+
+    def _features(self, patches: Tensor, least_unit: float = 0) -> tuple[Tensor, Tensor]:
+        """Also return the size of each patch's detail, in units of which they are."""
+        middle = patches[:, _MIDDLE, _MIDDLE]
         level = middle.mean((1, 2), keepdim=True)
         steps = torch.cat([middle.diff(dim=1).flatten(1), middle.diff(dim=2).flatten(1)], dim=1)
-        unit = steps.abs_().mean(1).view(-1, 1, 1)
+        unit = steps.abs_().mean(1).view(-1, 1, 1) + least_unit
         middle, steps = (middle - level) / unit, steps / unit[:, 0]
         binned = (_pooled(patches) - level) * (2 / unit)
         features = [
             *self._textures(middle),
             *self._spectra(middle),
             *self._spectra(binned),
-            _sorted(middle.flatten(1))[:, _QUANTILES].asinh(),
-            (_sorted(steps[:, ::2])[:, [q * 15 // 16 for q in _QUANTILES]] + 0.02).log(),
+            in_order(middle.flatten(1))[:, _QUANTILES].asinh(),
+            (in_order(steps[:, ::2])[:, [q * 15 // 16 for q in _QUANTILES]] + 0.02).log(),
             (1e-3 - steps).sign().relu().mean(1, keepdim=True) * 4,
         ]
-        hidden = self.first(torch.cat(features, dim=1))
-        for layer in self.middle:
-            hidden = hidden + layer(F.silu(hidden))
-        logs, doubts = self.last(F.silu(hidden)).chunk(2, dim=1)
-        return logs + F.pad(2 * unit[:, 0].log(), (0, BANDS)), F.softplus(doubts + 2) - 3
+        return torch.cat(features, dim=1), unit[:, 0]
 
     def _textures(self, patches: Tensor) -> list[Tensor]:
         """Noise is even and has no shape, where structure comes in edges and spots."""
@@ -74,13 +85,33 @@ class Estimator(Network):
         energies = _pooled(squares).log()
         peaks = energies - _pooled((squares + _FAINT).log()) - 0.9
         diagonal = F.pad(patches.diff(dim=1).diff(dim=2), (0, 1, 0, 1), mode="replicate")
-        places = _sorted((_pooled(_pooled(diagonal.square())) / 4 + _FAINT).log().flatten(1))
+        places = in_order((_pooled(_pooled(diagonal.square())) / 4 + _FAINT).log().flatten(1))
         return [energies.flatten(1) / 3, peaks.flatten(1) / 3, places / 2]
 
 
-def _sorted(rows: Tensor) -> Tensor:
-    """Sort what needs no gradient. On a CPU, torch would take a third of all the time."""
-    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+class ColourEstimator(Estimator):
+    """Reads a photo's three opponent planes together, and knows its black, white and 8-bit steps.
+
+    Texture is mostly in the brightness, where a camera's noise is in the colours too.
+    """
+
+    architecture = "colour-noise"
+
+    def __init__(self) -> None:
+        super().__init__(planes=3, further=9)
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Take N×3×32×32 colours from 0 to 1. Each of the two results is N×3×17."""
+        features, units = self._features(to_opponents(patches).flatten(0, 1), FAINTEST_NOISE)
+        units, means = units.view(-1, 3).log(), patches[..., _MIDDLE, _MIDDLE].mean((2, 3))
+        known = [
+            features.view(len(patches), -1),
+            units + 6,
+            (means + 0.004).log() / 2 + 1,
+            means**4,
+        ]
+        logs, doubts = (x.unflatten(1, (3, -1)) for x in self._read(torch.cat(known, dim=1)))
+        return logs + F.pad(2 * units[..., None], (0, BANDS)), doubts
 
 
 def _pooled(patches: Tensor) -> Tensor:

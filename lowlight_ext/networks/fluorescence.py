@@ -12,7 +12,9 @@ from lowlight_ext.networks.merge import CELL, Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
 
 MEAN_CELL = 8  # The side of the squares of pixels for which the frames of a mean are counted.
-BLOCK, INPUTS = 4, 13  # The channels of a 2×2 block, alone and with its hints.
+_MOST_UNREST = 100  # Beyond it, each frame shows the change by itself.
+BLOCK, INPUTS = 4, 14  # The channels of a 2×2 block, alone and with its hints.
+_EARLIER_INPUTS = BLOCK, 13, INPUTS
 
 
 class Agreement(NamedTuple):
@@ -26,9 +28,12 @@ class Agreement(NamedTuple):
     """So much more halves the trust."""
     copy: float
     """Frames that differ by less are copies, whose mean has no less noise."""
+    calm: float
+    restless: float
+    """Between these two of `Mean.unrest` the trust falls to 0, as the mean is only a smear."""
 
 
-AGREEMENT = Agreement(fine=1.6, slow=2.5 / CELL**2, half=0.4, copy=1e-3)
+AGREEMENT = Agreement(fine=1.6, slow=2.5 / CELL**2, half=0.4, copy=1e-3, calm=0.3, restless=0.6)
 
 
 def compress(values: Tensor, knee: float) -> Tensor:
@@ -83,14 +88,21 @@ class Mean(NamedTuple):
     values: Tensor
     share: Tensor
     """Of one frame's variance that is left in each of its cells."""
+    unrest: Tensor
+    """`unrest_of` each of its cells. One frame is too noisy to show that a dim scene moves."""
+
+
+def unrest_of(variances: Tensor) -> Tensor:
+    """Take those of cells' means along time, over what noise gives. A still scene gets about 0."""
+    return box_blur((variances.clamp(0, _MOST_UNREST) / 2 + 0.5).log() / 2)
 
 
 class Hints(nn.Module):
     """Adds to each block what the denoiser is told, in the pixels' units.
 
     That is how the `mean` differs from it, the noise's deviation times each of the four factors of
-    its spectrum, and by how much the mean has less. `left` is the share of the variance that
-    neighbouring planes have left in each of their cells.
+    its spectrum, by how much the mean has less, and the deviation times the mean's unrest. `left`
+    is the share of the variance that neighbouring planes have left in each of their cells.
     """
 
     def forward(
@@ -99,14 +111,17 @@ class Hints(nn.Module):
         floor, gain, factors = noise[..., None, None].split([1, 1, 4], dim=1)
         deviation = (floor + gain * blocks.detach().mean(1, keepdim=True).relu()).sqrt()
         own = deviation if left is None else deviation * _spread(left.sqrt(), CELL)
-        difference, saved = torch.zeros_like(blocks), torch.zeros_like(deviation)
+        difference, told = torch.zeros_like(blocks), torch.zeros_like(blocks[:, :2])
         if mean is not None:
             difference = F.pixel_unshuffle(mean.values, 2) - blocks
             trust, fresh = _trust(blocks.detach(), difference.detach(), floor, gain, factors[:, :1])
-            gone = trust * (2 - trust) * fresh * (1 - F.interpolate(mean.share, scale_factor=2))
+            share, unrest = (F.interpolate(each, scale_factor=2) for each in mean[1:])
+            rest = (AGREEMENT.restless - unrest) / (AGREEMENT.restless - AGREEMENT.calm)
+            trust = trust * rest.clamp(0, 1)
+            saved = 1 - (1 - trust * (2 - trust) * fresh * (1 - share)).sqrt()
             difference = difference * _spread(trust, CELL)
-            saved = deviation * _spread(1 - (1 - gone).sqrt(), CELL)
-        inputs = torch.cat([blocks, difference, own * factors, saved], dim=1)
+            told = deviation * _spread(torch.cat([saved, trust * fresh * unrest], dim=1), CELL)
+        inputs = torch.cat([blocks, difference, own * factors, told], dim=1)
         return inputs.contiguous(memory_format=torch.channels_last)
 
 
@@ -153,11 +168,11 @@ class Fluorescence(Network):
             self.chain = Chain()
 
     def migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Weights from before there were hints ignore them."""
+        """Weights from before there was a hint ignore it."""
         first, shape = weights.get("network.first.weight"), self.network.first.weight.shape
-        if first is None or first.shape not in (shape, (shape[0], BLOCK, *shape[2:])):
+        if first is None or first.shape not in [(shape[0], n, 3, 3) for n in _EARLIER_INPUTS]:
             return weights
-        self.is_blind = not first[:, BLOCK:].any()
+        self.is_blind, self.has_new_inputs = not first[:, BLOCK:].any(), first.shape != shape
         return weights | {"network.first.weight": grown(first, shape)}
 
     def forward(
@@ -176,6 +191,8 @@ class Fluorescence(Network):
         planes = pad_to_multiple(planes, self.alignment)
         if mean is not None:
             mean = mean._replace(values=pad_to_multiple(mean.values, self.alignment))
+            if self.has_new_inputs:  # Such weights have always had their means in full.
+                mean = mean._replace(unrest=torch.zeros_like(mean.unrest))
         if stack is None:
             blocks = self.to_blocks(planes)
             change = self.network(self.hints(blocks, noise, None, mean))

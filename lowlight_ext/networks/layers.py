@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,7 +19,8 @@ class Conv(nn.Module):
     zero_padding
         Pad with zeros, where the default repeats the border.
     zero_sum
-        Make each filter sum to 0 over so many of the first inputs, and so blind to their offset.
+        So many of the first inputs are 2×2 blocks of planes. Each filter sums to 0 over each plane,
+        and so is blind to its offset.
     downsample
         First average the input over 2×2 pixels.
     upsample
@@ -49,7 +51,8 @@ class Conv(nn.Module):
         if not self.zero_sum:
             return self.weight
         first, rest = self.weight[:, : self.zero_sum], self.weight[:, self.zero_sum :]
-        return torch.cat([first - first.mean(dim=(1, 2, 3), keepdim=True), rest], dim=1)
+        planes = (each - each.mean((1, 2, 3), keepdim=True) for each in first.split(4, dim=1))
+        return torch.cat([*planes, rest], dim=1)
 
     def convolve(self, x: Tensor) -> Tensor:
         """Do all but the upsampling and the residual."""
@@ -104,6 +107,11 @@ def enlarge(images: Tensor, factor: int, shape: tuple[int, ...]) -> Tensor:
     if factor > 1:
         images = F.interpolate(images, scale_factor=factor, mode="bilinear")
     return images[..., : shape[-2], : shape[-1]]
+
+
+def in_order(rows: Tensor) -> Tensor:
+    """Sort what needs no gradient, along the last axis. On a CPU, NumPy is ten times as fast."""
+    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
 
 
 def dct_matrix(side: int) -> Tensor:

@@ -1,132 +1,121 @@
-"""The `photo` model's light meter, which reads a thumbnail."""
+"""The `photo` model's light meter, which reads a thumbnail and chooses its `Tones`."""
 
-import functools
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lowlight_ext.networks.exposure import chroma, detail, expose, gain_between, ramp, soft_bins
-from lowlight_ext.ops.reference import to_light
+from lowlight_ext.networks.layers import box_blur, in_order, shrink
+from lowlight_ext.networks.tones import KNOTS, THUMBNAIL, Tones
 
-LARGEST_GAIN = 4096.0
-_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.9, 0.99)
-_WELL_LIT_LIGHT = 0.35
-_LAMP = 0.7  # What is this bright in a dark photo is a light, and not a lit surface.
-_HIGHLIGHT = 0.8
-_BINS = 8
-_REGION = 5  # In pixels of the thumbnail: what is dark over so much is in shadow.
-_WIDTH = 64
-
-# Which pixels of a flattened thumbnail count.
-Visible = Tensor | slice
+_SHARES = (0.002, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99, 0.998)
+_RANKS = [round(share * (THUMBNAIL**2 - 1)) for share in _SHARES]
+_BINS, _MAPS, _WIDTH = 8, 5, 128
+_OUTPUTS = (2, 9, 1, 1, KNOTS, KNOTS, 1, 3)
+_GRAINY = 0.02  # Noise over the mean level.
+_HIGHEST_BLACK = 0.16
 
 
 class Meter(nn.Module):
-    """Starts from the gain that gives a typical mean, and corrects it by how that looks."""
+    """It pools over the whole picture, so a turned or shifted one reads about the same."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(len(_QUANTILES) + 6, 24), nn.Tanh(), nn.Linear(24, 1))
+        self.first = nn.Linear(5 * len(_SHARES) + _BINS * (_MAPS + 2) + 10, _WIDTH)
+        self.middle = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(2))
+        self.last = nn.Linear(_WIDTH, sum(_OUTPUTS))
+        nn.init.zeros_(self.last.weight)
 
-    def forward(self, thumbnails: Tensor, visible: Visible) -> Tensor:
-        """Return the log of the gain. Below 0, a photo needs none."""
-        colours, centre = thumbnails.flatten(2)[..., visible], _centre(thumbnails)[visible]
-        mean = colours.mean(dim=(1, 2)).clamp_min(1e-6)
-        typical = _WELL_LIT_LIGHT / to_light(mean)
-        trial = expose(colours[:, :, None], typical)[:, :, 0]
-        grey = trial.mean(dim=1)
-        level = grey.mean(dim=1)
-        features = [
-            *(4 * (_quantiles(grey, _QUANTILES).T - level)),
-            8 * (level - 0.45),
-            12 * (grey @ centre / centre.sum() - level),
-            8 * (trial.amax(dim=1) - trial.amin(dim=1)).mean(dim=1),
-            2 * highlights(thumbnails, visible) - 1,
-            8 * mean - 2,
-            mean.clamp_min(0.01).log() / 2 + 1,
-        ]
-        return typical.log() + self.layers(torch.stack(features, dim=1))[:, 0]
+    def forward(self, thumbnails: Tensor, dither: Tensor, jitter: Tensor | None = None) -> Tensor:
+        """Take N×3×48×48 thumbnails, and N×1 deviations of their noise beyond rounding.
 
-
-class Scene(nn.Module):
-    """Tells a backlit or dim photo from one that is dark in places and meant to be."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        inputs = 4 * _BINS + len(_QUANTILES) + 3
-        last = nn.Linear(_WIDTH, 5)
-        self.layers = nn.Sequential(
-            nn.Linear(inputs, _WIDTH), nn.SiLU(), nn.Linear(_WIDTH, _WIDTH), nn.SiLU(), last
-        )
-        nn.init.zeros_(last.weight)
-
-    def forward(
-        self, thumbnails: Tensor, visible: Visible, log_gain: Tensor, noise: Tensor
-    ) -> Tensor:
-        """Take the `Meter`'s guess and the noise over the mean. Return five unbounded numbers.
-
-        They stand for the need of light, a change of that guess, contrast, saturation and lift.
+        The rows that it returns can be averaged, for `tones`. Training adds some `jitter`.
         """
-        grey = thumbnails.mean(dim=1, keepdim=True)
-        regions = F.avg_pool2d(grey, _REGION, 1, _REGION // 2, count_include_pad=False)
-        maps = [grey, regions, detail(grey), chroma(thumbnails), thumbnails.amax(1, keepdim=True)]
-        grey, regions, texture, colour, brightest = (m.flatten(2)[..., visible] for m in maps)
-        # The root gives the shadows their share of the bins.
-        bins, centre = soft_bins(grey.sqrt(), _BINS), _centre(thumbnails)[visible]
-        shares = bins.mean(dim=2)
-        features = [
-            6 * shares - 0.75,
-            6 * soft_bins(regions.sqrt(), _BINS).mean(dim=2) - 0.75,
-            *(3 * (bins * each).mean(dim=2) / (shares + 0.05) - 0.5 for each in (texture, colour)),
-            4 * _quantiles(brightest[:, 0], _QUANTILES).sqrt() - 2,
-            8 * (grey.sqrt() @ (centre / centre.sum() - 1 / len(centre))),
-            log_gain.clamp(-2, 8)[:, None] / 2 - 1,
-            (noise.clamp_max(0.5) + 0.01).log()[:, None] + 3.5,
-        ]
-        return self.layers(torch.cat(features, dim=1))
+        with torch.no_grad():
+            features, measures = _features(thumbnails, dither)
+        hidden = self.first(features if jitter is None else features + jitter)
+        for layer in self.middle:
+            hidden = hidden + layer(F.silu(hidden))
+        return torch.cat([self.last(F.silu(hidden)), measures], dim=1)
+
+    @staticmethod
+    def tones(readings: Tensor) -> Tones:
+        shares, neutral, exposure, lifted, toe, lift, locality, saturation, floor, cast, mean = (
+            readings.split([*_OUTPUTS, 3, 3, 1], dim=1)
+        )
+        # Both reach 0, and then nothing else acts: a well-lit photo comes back as it is.
+        exposure, lifted = (_from_zero(2 * each) for each in (exposure, lifted))
+        acting, (common, own) = (2 * (exposure + lifted)).tanh(), shares.sigmoid().split(1, dim=1)
+        least = floor.amin(1, keepdim=True)
+        black = acting * common * (least + own * (floor - least))
+        key = (mean.exp() - black.mean(1, keepdim=True)).clamp_min(0.004)
+        neutral = 0.36 * (neutral.view(-1, 3, 3) / 2).tanh() @ cast[..., None]
+        balance = neutral[..., 0] * (exposure / 2).tanh()
+        return Tones(
+            black,
+            balance - balance.mean(1, keepdim=True),
+            exposure,
+            key,
+            F.softplus(toe - 2) * exposure.tanh(),
+            lift.softmax(1) * lifted,
+            (locality + 1).sigmoid(),
+            (saturation / 2).tanh() * readings.new_tensor([0.5, 0.3, 0.5]),
+        )
 
 
-def highlights(thumbnails: Tensor, visible: Visible) -> Tensor:
-    """Return the level that a hundredth of each photo reaches in some colour."""
-    return _quantiles(thumbnails.amax(dim=1).flatten(1)[:, visible], (0.99,))[:, 0]
+def _from_zero(values: Tensor) -> Tensor:
+    """A softplus that reaches 0, and keeps its gradient there, so that no photo is given up."""
+    soft = F.softplus(values)
+    return soft - soft.detach().clamp_max(0.07)
 
 
-def plainly_too_dark(thumbnails: Tensor, visible: Visible) -> Tensor:
-    """Return from 0 to 1 whether a photo is nearly black, or a quarter black under a bright sky.
+def _features(thumbnails: Tensor, dither: Tensor) -> tuple[Tensor, Tensor]:
+    """Also return each colour's floor and cast, and the log of the mean level."""
+    grey, brightest = thumbnails.mean(1, keepdim=True), thumbnails.amax(1, keepdim=True)
+    ordered = in_order(torch.cat([thumbnails, grey, brightest], dim=1).flatten(2))[..., _RANKS]
+    floors, greys, peaks = ordered[:, :3, :2].mean(2), ordered[:, 3], ordered[:, 4]
+    # What has no contrast has no floor, but is one level.
+    floors = floors.minimum(3 * (peaks[:, -2:-1] - peaks[:, :1])).clamp_max(_HIGHEST_BLACK)
+    least, mean = floors.amin(1, keepdim=True), brightest.mean((2, 3)) + 0.002
+    span = (mean - least).clamp_min(0) + 0.004
 
-    `Scene` doubts both, as some well-lit photos look so by design.
-    """
-    grey = thumbnails.mean(dim=1).flatten(1)[:, visible]
-    shadow, sky = (ramp(grey, *levels).mean(dim=1) for levels in ((0.16, 0.1), (0.45, 0.55)))
-    # A trace of both is no reason to touch a photo.
-    backlit = ramp(ramp(shadow, 0.2, 0.28) * ramp(sky, 0.25, 0.4), 0.1, 1)
-    return backlit.maximum(ramp(grey.mean(dim=1), 0.13, 0.08))
+    small = (shrink(thumbnails, 2) - least[..., None, None]).relu() / span[..., None, None]
+    logs = (small.mean(1, keepdim=True) + 0.04).log()
+    regions, top = box_blur(box_blur(logs)), small.amax(1, keepdim=True)
+    steps = torch.linspace(-1, 1, logs.shape[2], dtype=logs.dtype, device=logs.device) ** 2
+    maps = [
+        torch.ones_like(logs),
+        (6 * (logs - box_blur(logs)).abs()).tanh(),
+        (2 * (logs - regions)).tanh(),
+        (top - small.amin(1, keepdim=True)) / (top + 0.1),
+        (1 - steps[:, None]) * (1 - steps).expand_as(logs),
+    ]
+    bins = _soft_bins((logs + 3) / 4.8)
+    means = bins @ torch.cat(maps, dim=1).flatten(2).mT / bins.shape[2]
+    shares = means[..., :1]
+    colours = (small.mean((2, 3)) + 0.02).log()
+    cast = (colours[:, :, None] - colours[:, None]).mean(2)  # Exactly 0 for grey.
+    grain = 1 - _GRAINY / (_GRAINY + dither / mean)
+    # Only in a grainy photo is a cast the camera's. A strong colour never is, so it levels off.
+    faint = (5 * cast).tanh() * grain**2
+    features = [
+        2 * grain,
+        faint,
+        *((each + 0.004).log() / 1.5 + 1.2 for each in (greys, peaks)),
+        4 * greys - 1.5,
+        3 * peaks**2 - 1,
+        ((greys - least).relu() / span + 0.03).log(),
+        4 * (shares[..., 0] + 1e-3).sqrt() - 1,
+        (3 * means[..., 1:] / (shares + 0.03)).flatten(1) - 0.7,
+        *(6 * _soft_bins(x).mean(2) - 0.75 for x in ((regions + 3) / 4.8, shrink(grey, 2).sqrt())),
+        (floors.sort(1).values / mean + 0.02).log() / 2 + 1,
+        span.log() + 2,
+        mean.log() + 2,
+        cast.abs().mean(1, keepdim=True).tanh(),
+    ]
+    return torch.cat(features, dim=1), torch.cat([floors, faint, mean.log()], dim=1)
 
 
-def spare_highlights(gain: Tensor, thumbnails: Tensor, visible: Visible) -> Tensor:
-    """A lit subject against a night sky would burn. Sparing it may cost up to half the stops."""
-    brightness = thumbnails.amax(dim=1).flatten(1)[:, visible]
-    surfaces = _quantiles(brightness.where(brightness < _LAMP, 0), (0.95,))[:, 0]
-    sparing = gain_between(surfaces.clamp_min(1e-9), surfaces.new_tensor(_HIGHLIGHT))
-    return gain.minimum(sparing.maximum(gain.sqrt()))
-
-
-def _centre(thumbnails: Tensor) -> Tensor:
-    """Weigh the pixels of a flattened thumbnail as a camera's meter does."""
-    return thumbnails.new_tensor(_centre_weights(*thumbnails.shape[2:]))
-
-
-@functools.cache
-def _centre_weights(*sides: int) -> NDArray[np.float64]:
-    rows, columns = ((np.arange(side) + 0.5) / side - 0.5 for side in sides)
-    return np.exp(-12 * (rows[:, None] ** 2 + columns**2)).ravel()
-
-
-def _quantiles(values: Tensor, shares: tuple[float, ...]) -> Tensor:
-    """Return N×shares of N×P values. NumPy sorts ten times as fast as torch."""
-    ordered = np.sort(values.detach().cpu().numpy(), axis=1)
-    ranks = [round(share * (values.shape[1] - 1)) for share in shares]
-    return values.new_tensor(ordered[:, ranks])
+def _soft_bins(levels: Tensor) -> Tensor:
+    """Share each of N×1×H×W levels from 0 to 1 between its two nearest bins, as N×bins×P."""
+    centres = torch.arange(_BINS, device=levels.device)[:, None]
+    return (1 - (levels.flatten(2).clamp(0, 1) * (_BINS - 1) - centres).abs()).relu()

@@ -15,6 +15,7 @@ from torch import Tensor
 from lowlight_ext import catalogue
 from lowlight_ext.networks import published
 from lowlight_ext.networks.base import ARCHITECTURES, Network
+from lowlight_ext.networks.earlier_photo import EarlierPhoto
 
 FORMAT_VERSION = 1
 # A checkpoint is a weights file with further tensors, under this prefix.
@@ -101,7 +102,8 @@ def _build_from_file(tensors: dict[str, Tensor], metadata: dict[str, str]) -> Ne
 def _build(architecture: str, config: Mapping[str, Any], weights: dict[str, Tensor]) -> Network:
     # Initial weights are random, and must not disturb the caller's seeded sequence.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        model = ARCHITECTURES[architecture](**config).float()
+        is_earlier = architecture == EarlierPhoto.architecture and "balance.weight" in weights
+        model = (EarlierPhoto if is_earlier else ARCHITECTURES[architecture])(**config).float()
     expected = {name: tensor.shape for name, tensor in model.state_dict().items()}
     current = model.migrated(weights)
     if expected != {name: tensor.shape for name, tensor in current.items()}:

@@ -21,6 +21,7 @@ class UNet(nn.Module):
     # In pixels of the image before that move.
     ALIGNMENT = 8
     HALO = 64
+    TILE = 1152  # Just over the height of Full HD, which then has no halo across its middle.
 
     def __init__(self, inputs: int, outputs: int, *, equivariant: bool) -> None:
         super().__init__()

@@ -86,9 +86,9 @@ class Bound(nn.Module):
             spectrum.mean_of(around) / limits.wide
         )
         stays = 1 / (around / bands).maximum(by_place[..., None, None]).clamp_min(1)
-        band_of = spectrum.BAND_OF.to(noisy.device)
+        band_of = spectrum.placed(spectrum.BAND_OF, noisy.device, torch.int64)
         back = spectrum.restored(cosines * (1 - stays[..., band_of, :][..., band_of]))
-        window = _WINDOW.to(back)
+        window = spectrum.placed(_WINDOW, back.device, back.dtype)
         columns = (back * window * window[:, None]).flatten(3).flatten(1, 2).mT
         sides = tuple(STEP * (count + 1) for count in inside.shape[1:])
         returned = F.fold(columns, sides, SIDE, stride=STEP)[..., STEP:, STEP:]

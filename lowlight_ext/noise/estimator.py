@@ -3,14 +3,16 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lowlight_ext import catalogue
-from lowlight_ext.networks.estimator import CONTEXT, FAINTEST_BAND, SIDE, Estimator
+from lowlight_ext.networks.base import Network
+from lowlight_ext.networks.estimator import CONTEXT, FAINTEST_BAND, SIDE
 from lowlight_ext.networks.store import load_network
 from lowlight_ext.noise import spectrum
 from lowlight_ext.noise.model import NoiseModel
@@ -22,22 +24,40 @@ Values = NDArray[np.float64]
 _PIXELS_A_PATCH, _PATCHES = 4000, (64, 224)
 _FEWEST = 4  # From each image, however many there are.
 _STEPS = 2**16 * 1.618  # Between the lowest level and the highest. No whole count lies on a half.
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, with no period.
 _MARGIN = (CONTEXT - SIDE) // 2
 _MOST_FAULTS, _FAULTY = 8, 3  # So many pixels of a patch, if they lie so many ranges out.
 _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level would give.
 # The gains that are tried, times the typical deviation, over the variance at the darkest level.
 _SLOPES = np.geomspace(2e-4, 300, 40)
 _LEAST_DOUBT = 0.06  # In log variance, for what the model's straight line cannot follow.
-_BELOW = 0.42  # The weight of patches that lie below the line. Less forgives more above it.
-_CALM, _SCATTER = 0.1, 0.2  # So much of the weight lies at most so far below the line by chance.
+_CALM = 0.1  # The share of the weight that caps the line.
 _WITNESSES = 24  # Patches err alike, so all of them together are worth no more than so many.
 _CAUTION = 0.35  # The chance that the true gain is lower than the one that is taken.
 _ALIKE = 0.5  # In log variance. A patch further from the line says little of the spectrum.
 _WITH_FIXED_PATTERN = 1.4  # The most variance, against that which changes from frame to frame.
-_SURE, _LEANING = 0.2, 0.5  # Beyond this doubt, the log variance falls by so much of the excess.
-_DISBELIEF = 14  # The same for the whole image, as far as its noise is correlated.
+_DOUBTFUL = (0.18, 0.4)  # Over these doubts of the log variance, ever less noise is believed.
+_DISBELIEF = 14  # Like `Habits.leaning`, for a whole image whose noise is correlated.
 _CORRELATED = (1.1, 1.35)  # A coarseness that is not, and one that is.
+
+
+class Habits(NamedTuple):
+    """What a fit expects of a kind of image."""
+
+    below: float = 0.42
+    """The weight of patches that lie below the line. Less forgives more above it."""
+    scatter: float = 0.2
+    """How far below the line the calmest lie by chance, in log variance."""
+    sure: float = 0.2
+    leaning: float = 0.5
+    """That falls by so much of the doubt beyond `sure`."""
+    slopes: Values | None = None
+    """The gains over the floor that are tried, if the values have a known scale."""
+    costs: Values | float = 0.0
+    """How unlikely each of those is."""
+
+
+_OF_DETECTORS = Habits()
 
 
 class Patches(NamedTuple):
@@ -119,7 +139,7 @@ class Gatherer:
         wanted = max(total / self._images, _FEWEST) / count
         # Where cells outnumber patches, some give none.
         if share := int(wanted * (number + 1) + 0.5) - int(wanted * number + 0.5):
-            phase = (number * _GOLDEN + 0.5) % 1
+            phase = (number * GOLDEN + 0.5) % 1
             self._parts.append(patches_of(plane, share, phase, self._earlier.get(place)))
         self._earlier[place] = plane
 
@@ -139,7 +159,7 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     pixels = _without_faults(patches.pixels)
     even = ~_varies(pixels)
     pixels[even] = patches.pixels[even]
-    logs, doubts = read(_shipped(), pixels)
+    logs, doubts = read(pixels)
     # A few counts always reach their highest, so what looks saturated only weighs less.
     levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
     model = fit(logs, doubts, levels, worth, patches.of_frames)
@@ -159,7 +179,7 @@ def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values)
         lit = np.nan_to_num(1 - model.deviation**2 / variances).clip(1e-3) ** 4
 
     def kept(weights: Values) -> float:
-        excess = np.clip(np.average(doubts, weights=weights) - _SURE, 0, _SURE)
+        excess = np.clip(np.average(doubts, weights=weights), *_DOUBTFUL) - _DOUBTFUL[0]
         return float(np.exp(-_DISBELIEF * excess))
 
     of_all = kept(explained) ** float(np.interp(model.coarseness, _CORRELATED, (0, 1)))
@@ -179,7 +199,7 @@ def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:
     ]
     found, ends = [(NoiseModel(0), 0.0)] * len(kinds), np.cumsum([len(each) for each in varied])
     if ends[-1]:
-        parts = (np.split(each, ends[:-1]) for each in read(_shipped(), np.concatenate(varied)))
+        parts = (np.split(each, ends[:-1]) for each in read(np.concatenate(varied)))
         for number, (logs, doubts) in enumerate(zip(*parts, strict=True)):
             if len(logs):
                 zeros = np.zeros(len(logs))
@@ -189,47 +209,61 @@ def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:
 
 
 @functools.cache
-def _shipped() -> Estimator:
+def _shipped(name: str) -> Network:
     with torch.inference_mode(False):
-        return cast(Estimator, load_network(catalogue.NOISE_ESTIMATOR))
+        return load_network(name)
 
 
-def read(network: Estimator, pixels: Values) -> tuple[Values, Values]:
-    """Return what `network` does, for pixels of any size."""
-    centred = pixels - pixels[:, CONTEXT // 2, CONTEXT // 2, None, None]
-    sizes = np.abs(middles_of(centred)).max((1, 2))
-    modest = (centred / sizes[:, None, None]).clip(-1e4, 1e4).astype(np.float32)
+def run(name: str, patches: Tensor) -> tuple[Values, Values]:
+    """Return the logarithms that a shipped estimator gives, and how far they may be off."""
     # On the host, as it is little work, and every device is to give the same recipe.
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        results = [network(batch) for batch in torch.from_numpy(modest).split(_PATCHES[1])]
+        results = [_shipped(name)(batch) for batch in patches.split(_PATCHES[1])]
     logs, doubts = (torch.cat(each).double().numpy() for each in zip(*results, strict=True))
-    logs[:, 0] += 2 * np.log(sizes)
     return logs, np.hypot(np.exp(doubts), _LEAST_DOUBT)
 
 
+def read(pixels: Values) -> tuple[Values, Values]:
+    """`run` the estimator for one channel, on pixels of any size."""
+    centred = pixels - pixels[:, CONTEXT // 2, CONTEXT // 2, None, None]
+    sizes = np.abs(middles_of(centred)).max((1, 2))
+    modest = (centred / sizes[:, None, None]).clip(-1e4, 1e4).astype(np.float32)
+    logs, doubts = run(catalogue.NOISE_ESTIMATOR, torch.from_numpy(modest))
+    logs[:, 0] += 2 * np.log(sizes)
+    return logs, doubts
+
+
 def fit(
-    logs: Values, doubts: Values, levels: Values, worth: Values, of_frames: NDArray[np.bool_]
+    logs: Values,
+    doubts: Values,
+    levels: Values,
+    worth: Values,
+    of_frames: NDArray[np.bool_],
+    habits: Habits = _OF_DETECTORS,
 ) -> NoiseModel:
     """Fit the variance as a straight line over the levels. The patches' order does not matter."""
     variances, weights = logs[:, 0], worth / doubts[:, 0] ** 2
     weights /= weights.sum()
     typical = np.exp(_quantile(variances, weights, 0.5) / 2)
     heights = (levels / typical).clip(0, 1e12)
-    rests = variances - np.log1p(_SLOPES[:, None] * heights)
-    errors = rests - _quantile(rests, weights, _BELOW)[:, None]
-    errors *= np.where(errors > 0, _BELOW, _BELOW - 1) * 2 / doubts[:, 0]
-    costs = np.log1p(errors) @ weights * min(1 / (weights @ weights), _WITNESSES)
+    slopes, below = _SLOPES if habits.slopes is None else habits.slopes * typical, habits.below
+    rests = variances - np.log1p(slopes[:, None] * heights)
+    errors = rests - _quantile(rests, weights, below)[:, None]
+    errors *= np.where(errors > 0, below, below - 1) * 2 / doubts[:, 0]
+    costs = np.log1p(errors) @ weights * min(1 / (weights @ weights), _WITNESSES) + habits.costs
     chances = np.exp(costs.min() - costs)
-    slope = np.exp(_quantile(np.log(_SLOPES), chances / chances.sum(), _CAUTION))
+    slope = np.exp(_quantile(np.log(slopes), chances / chances.sum(), _CAUTION))
 
     rests = variances - np.log1p(slope * heights)
     # Texture can pass for noise in most patches, but none has less than the noise.
-    floor = min(_quantile(rests, weights, _BELOW), _quantile(rests, weights, _CALM) + _SCATTER)
+    floor = min(_quantile(rests, weights, below), _quantile(rests, weights, _CALM) + habits.scatter)
     if of_frames.any():
         changing = _quantile(rests[of_frames], weights[of_frames] / weights[of_frames].sum(), 0.5)
         floor = min(floor, changing + np.log(_WITH_FIXED_PATTERN))
     on_line = 1 / (1 + ((rests - floor) / _ALIKE) ** 4)
-    floor -= _LEANING * max(np.average(doubts[:, 0], weights=weights * on_line) - _SURE, 0)
+    floor -= habits.leaning * max(
+        np.average(doubts[:, 0], weights=weights * on_line) - habits.sure, 0
+    )
     bands = np.average(logs[:, 1:], axis=0, weights=(worth * on_line)[:, None] / doubts[:, 1:] ** 2)
     bands = (np.exp(bands) - FAINTEST_BAND).clip(FAINTEST_BAND / 10)
     bands /= np.average(bands, weights=spectrum.SIZES.flatten().numpy())

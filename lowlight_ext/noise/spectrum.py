@@ -1,5 +1,7 @@
 """How noise spreads over scales and axes: its variance in 4×4 bands of 8×8 cosines."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -16,29 +18,36 @@ SIZES = _MEMBERS.sum(1)[:, None] * _MEMBERS.sum(1)
 WHITE = (1.0,) * BANDS**2
 
 
+@functools.lru_cache(maxsize=64)
+def placed(constant: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Send a constant to a device only once."""
+    with torch.inference_mode(False):
+        return constant.to(device, dtype)
+
+
 def blocks_of(planes: Tensor) -> Tensor:
     """Return the overlapping blocks of planes, along two further axes."""
     return planes.unfold(-2, SIDE, STEP).unfold(-2, SIDE, STEP)
 
 
 def transformed(blocks: Tensor) -> Tensor:
-    cosines = COSINES.to(blocks)
+    cosines = placed(COSINES, blocks.device, blocks.dtype)
     return (blocks.flatten(-2) @ torch.kron(cosines, cosines).T).unflatten(-1, (SIDE, SIDE))
 
 
 def restored(transforms: Tensor) -> Tensor:
-    cosines = COSINES.to(transforms)
+    cosines = placed(COSINES, transforms.device, transforms.dtype)
     return cosines.T @ transforms @ cosines
 
 
 def band_means(squares: Tensor) -> Tensor:
-    members = _MEMBERS.to(squares)
-    return members @ squares @ members.T / SIZES.to(squares)
+    members = placed(_MEMBERS, squares.device, squares.dtype)
+    return members @ squares @ members.T / placed(SIZES, squares.device, squares.dtype)
 
 
 def mean_of(spectra: Tensor) -> Tensor:
     """Return the variance of a pixel."""
-    return (spectra * SIZES.to(spectra)).sum((-2, -1)) / SIDE**2
+    return (spectra * placed(SIZES, spectra.device, spectra.dtype)).sum((-2, -1)) / SIDE**2
 
 
 def measured(noise: Tensor) -> Tensor:
@@ -49,7 +58,7 @@ def measured(noise: Tensor) -> Tensor:
 def factors(spectra: Tensor) -> Tensor:
     """Sum N×4×4 spectra up as deviations: of the coarse noise, by how much the middling and the
     fine noise have more, and by how much that which varies down has more than that across."""
-    sizes = SIZES.to(spectra)
+    sizes = placed(SIZES, spectra.device, spectra.dtype)
     energies = spectra * sizes
 
     def ring(inner: int, outer: int) -> Tensor:

@@ -19,7 +19,6 @@ _tone_grid = define(
     result="pixels",
     plain=reference.placed_tone_grid,
 )
-_without_pattern = define("without_pattern", "Tensor x, Tensor samples", result="pixels")
 
 
 def power_map(x: Tensor, eta: Tensor | float, eps: float = 1e-6) -> Tensor:
@@ -146,13 +145,3 @@ def tone_grid(x: Tensor, grid: Tensor, place: arguments.Place | None = None) -> 
     if has_kernels(x.device):
         return _tone_grid(x, grid, *frame)
     return reference.tone_grid(x, grid, place)
-
-
-def without_pattern(changes: Tensor, samples: Tensor) -> Tensor:
-    """Let the pixels of N×12×H×W blocks change unequally only as far as their `samples` differ.
-
-    Each has its own output of the photo denoiser, which could draw a checkerboard on a smooth
-    area. This op is not public.
-    """
-    op = _without_pattern if has_kernels(changes.device) else reference.without_pattern
-    return op(changes, samples)

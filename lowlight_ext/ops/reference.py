@@ -86,16 +86,6 @@ def placed_tone_grid(x: Tensor, grid: Tensor, *place: float) -> Tensor:
     return (toned + (saturation - 1) * (toned - toned.mean(dim=1, keepdim=True))).to(x.dtype)
 
 
-def without_pattern(changes: Tensor, samples: Tensor) -> Tensor:
-    """See `lowlight_ext.ops.functional.without_pattern`."""
-    changes, samples = (each.unflatten(1, (3, 4)) for each in (changes, samples))
-    most = (samples - samples.mean(2, keepdim=True)).abs().sum((1, 2), keepdim=True) / 2
-    common = changes.mean(2, keepdim=True)
-    details = changes - common
-    held = torch.where(details > most, most, torch.where(details < -most, -most, details))
-    return (common + held).flatten(1, 2)
-
-
 def bin_levels(depth: int) -> Tensor:
     """Return the grey for which each bin of a `tone_grid` stands. Half lie below a quarter."""
     return to_light(torch.linspace(0, 1, depth, dtype=torch.float32))

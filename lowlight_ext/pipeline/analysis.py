@@ -151,7 +151,7 @@ class Analysis:
             )
         size = 3 if self.layout.colour else 1
         groups = [slice(start, start + size) for start in range(0, channels, size)]
-        self.experiment = Experiment(count, first.dtype, groups, options)
+        self.experiment = Experiment(count, first.dtype, groups, options, layout.panorama)
         self.analyser = self.method.analyser(self.experiment)
         self.extremes = np.array([[np.inf, -np.inf]] * channels)
         self.middle: Cell | None = None

@@ -101,6 +101,7 @@ def enhance(
         planes. None treats each plane alone.
     shadows : float
         For "photo", from 0 to 2: how much dark regions rise beyond the whole photo's one curve.
+        Above 1 they rise in any photo.
     preserve_range : bool
         Return the input's units, not 0 to the dtype's maximum (1 for floats). With
         ``strength=0`` this is a pure denoiser.

@@ -13,13 +13,19 @@ def choose_model(image: Source, layout: Layout) -> str:
 
 
 def evidence_in(image: Source, layout: Layout, *, from_camera: bool = False) -> float:
-    """Return how much an RGB image speaks for stains, or if negative for a photo."""
+    """Return how much an RGB image speaks for stains, or if negative for a photo.
+
+    A grey one speaks only by coming `from_camera`.
+    """
+    if not layout.colour:
+        return -float(from_camera)
     return stains.evidence_of(list(_cells(image, layout)), from_camera=from_camera)
 
 
 def model_for(evidence: Sequence[float], *, colour: bool, company: float = 0.0) -> str:
     """Choose for images of one kind. `company` sums the evidence of the others in their run."""
-    return automatic(is_photo=colour and not stains.are_stains(evidence, company))
+    is_photo = not stains.are_stains(evidence, company) if colour else sum(evidence) < 0
+    return automatic(is_photo=is_photo)
 
 
 def is_grey(image: Source, layout: Layout) -> bool:

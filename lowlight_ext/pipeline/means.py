@@ -101,7 +101,8 @@ def among(plan: Plan, known: list[tuple[Index, BlockMean]]) -> Averager:
         within = relative_to(place, whole)
         sides = within[layout.y], within[layout.x]
         cells = (slice(span.start // cell, -(-span.stop // cell)) for span in sides)
-        return BlockMean(mean.values[within], mean.counts[layout.at(within, *cells)])
+        of_cells = layout.at(within, *cells)
+        return BlockMean(mean.values[within], mean.counts[of_cells], mean.unrest[of_cells])
 
     return cut
 

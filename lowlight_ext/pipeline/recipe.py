@@ -12,7 +12,7 @@ from typing import Any
 
 from lowlight_ext import catalogue
 from lowlight_ext.atomic import write_bytes
-from lowlight_ext.methods import METHODS
+from lowlight_ext.methods import METHODS, parameters_for
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline.decisions import Decisions
 from lowlight_ext.pipeline.wording import removal, sentence
@@ -54,8 +54,12 @@ class Recipe(Decisions):
             known = ", ".join(map(repr, self.channel_names)) or "no named channel"
             raise ValueError(f"the recipe has ranges for {known}, and not for {name!r}")
         places = [self.channel_names.index(each) for each in names]
+        given = self.options.noise
+        if not isinstance(given, str) and len(given) > 1:
+            given = tuple(given[place] for place in places)
         return replace(
             self,
+            options=replace(self.options, noise=given),
             ranges=tuple(self.ranges[place] for place in places),
             noise=tuple(self.noise[place] for place in places),
             curves=tuple(self.curves[place] for place in places),
@@ -120,7 +124,7 @@ class Recipe(Decisions):
             record = _FIELDS_OF_FORMAT_2 | dict(record)
         if (architecture := _field(record, "architecture", str)) not in METHODS:
             raise ValueError(f"its architecture '{architecture}' is unknown")
-        options, kind = _options("options", **given), METHODS[architecture].parameters
+        options, curves = _options("options", **given), _each(record, "curves", Mapping)
         stored_ranges = [
             _each({"ranges": r}, "ranges", numbers.Real)
             for r in _each(record, "ranges", list | tuple)
@@ -135,7 +139,7 @@ class Recipe(Decisions):
             _field(record, "colour", bool),
             ranges,
             tuple(map(float, _each(record, "noise", numbers.Real))),
-            tuple(kind.from_stored(c, version, options) for c in _each(record, "curves", Mapping)),
+            tuple(parameters_for(architecture, c).from_stored(c, version, options) for c in curves),
             float(_field(record, "clipped", numbers.Real)),
             _field(record, "version", str),
             _field(record, "neighbours", int),

@@ -1,6 +1,5 @@
 """The parts of an image that the analysis reads. They depend on its shape alone."""
 
-import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,12 +11,12 @@ from lowlight_ext.image.axes import Index, Layout, Source, pieces, shape_of
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
 from lowlight_ext.image.storage import block_shape, chunks_of, filled_by, gathered, read
+from lowlight_ext.noise.estimator import GOLDEN
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _LEAST_PER_IMAGE = 2**20
 _CHANNELS_IN_FULL = 4
 _CELL_SIDE = 640
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def is_dask(image: object) -> bool:
@@ -66,7 +65,7 @@ def _cells(layout: Layout, pixels: int, most: int) -> Iterator[Index]:
         # last are always taken: a series that bleaches or grows has its extremes there.
         start, stop = step * total // count, (step + 1) * total // count
         last = 0 < step == count - 1
-        cell = stop - 1 if last else start + int((stop - start) * (step * _GOLDEN % 1))
+        cell = stop - 1 if last else start + int((stop - start) * (step * GOLDEN % 1))
         plane, place = divmod(cell, per_plane)
         index = list(
             layout.at(layout.whole, rows[place // len(columns)], columns[place % len(columns)])

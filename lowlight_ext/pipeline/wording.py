@@ -3,12 +3,11 @@
 import numpy as np
 
 from lowlight_ext.image.ranges import dtype_white, result_dtype
-from lowlight_ext.methods import METHODS
 from lowlight_ext.pipeline.decisions import Decisions
 
 
 def sentence(recipe: Decisions) -> str:
-    options, parameters = recipe.options, METHODS[recipe.architecture].parameters
+    options, parameters = recipe.options, type(recipe.curves[0])
     steps = []
     if options.denoise and any(curve.denoises() for curve in recipe.curves):
         steps += [_denoising(recipe), *parameters.denoising_in_words(recipe.curves)]

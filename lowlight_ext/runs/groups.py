@@ -41,7 +41,7 @@ class Traits(NamedTuple):
     stem: str = ""
     """Its name, if that may yet tell its channel beside the names of others."""
     evidence: float | None = None
-    """That it shows stains, if it is RGB and was looked at for that."""
+    """That it shows stains, if it is RGB and was looked at for that, or comes from a camera."""
 
 
 @dataclass(eq=False)

@@ -168,10 +168,12 @@ def _traits(
     planes: dict[object, tuple[int, int]] = {}
     for number, (series, layout, channels) in enumerate(images):
         dtype, evidence = series.pixels.dtype.name, None
-        if layout.colour and settings.options.model == "auto":
+        from_camera = document.kind == "picture" and Base.Make in exif.parsed(series.exif)
+        if from_camera and not layout.colour:
+            evidence = evidence_in(series.pixels, layout, from_camera=True)
+        elif layout.colour and settings.options.model == "auto":
             channels = (_grey_stain(path, images[number], settings),) * len(channels)
             if number < _SERIES_JUDGED or (dtype, True, channels) not in planes:
-                from_camera = document.kind == "picture" and Base.Make in exif.parsed(series.exif)
                 evidence = evidence_in(series.pixels, layout, from_camera=from_camera)
         # The scenes of one file belong together whatever their sizes.
         plane = planes.setdefault((dtype, layout.colour, channels), layout.plane_shape)

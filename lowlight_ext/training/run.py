@@ -18,13 +18,19 @@ from lowlight_ext.atomic import write_bytes
 from lowlight_ext.engine import choose_device, exclusive, learning
 from lowlight_ext.formats.comparison import save_comparison
 from lowlight_ext.networks import ARCHITECTURES, Fluorescence, Network, load_network
-from lowlight_ext.networks.photo import CELLS
 from lowlight_ext.networks.store import read_file, serialise, weights_path
 from lowlight_ext.pipeline.api import enhance
-from lowlight_ext.training import checkpoint, fluorescence, photo, polynet, report, selfennet
+from lowlight_ext.training import (
+    checkpoint,
+    estimator,
+    fluorescence,
+    photo,
+    polynet,
+    report,
+    selfennet,
+)
 from lowlight_ext.training.adapting import Adaptation
 from lowlight_ext.training.checkpoint import Progress, State
-from lowlight_ext.training.fluorescence import estimator
 from lowlight_ext.training.loop import Budget, Loop, share_budget
 from lowlight_ext.training.sources import Images, describe, files_in, fingerprint, first_picture
 from lowlight_ext.training.stage import Setting, Stage
@@ -33,16 +39,18 @@ Watch = Callable[[float, list[Progress]], bool | None]
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _FINE_TUNING_RATE = 0.3
-_NEWEST = {"fluorescence": {"neighbours": 3}, "photo": {"cells": CELLS, "informed": 1}}
+_NEWEST = {"fluorescence": {"neighbours": 3}}
 _ROLES = {
-    "photo": ("lit", "brackets", "noisy", "clean"),
+    "photo": ("lit", "brackets", "noisy", "clean", "finished", "night"),
+    "colour-noise": ("lit", "brackets", "noisy", "clean"),
     "fluorescence": ("lit",),
     "noise": ("lit",),
 }
 _STAGES: dict[str, Callable[[Any, Setting], list[Stage]]] = {
     "photo": photo.stages,
     "fluorescence": fluorescence.stages,
-    "noise": estimator.stages,
+    "noise": estimator.for_micrographs,
+    "colour-noise": estimator.for_photos,
     "selfennet": selfennet.stages,
     "polynet": polynet.stages,
 }
@@ -60,6 +68,8 @@ def train(
     brackets: str | os.PathLike[str] | None = None,
     noisy: Images | None = None,
     clean: Images | None = None,
+    finished: Images | None = None,
+    night: Images | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -89,10 +99,11 @@ def train(
         The weights file. A loss curve and a before/after picture are left beside it.
     val_low, val_high : folder, or sequence of arrays
         Held-out images. The weights that do best on them are kept.
-    lit, brackets, noisy, clean : folder, or but for `brackets` a sequence of arrays
+    lit, brackets, noisy, clean, finished, night : folder, or arrays but for `brackets`
         More for `photo` to learn from: well-lit photos; a subfolder of exposures for each scene,
-        with its reference named `fused`; and noisy photos with their clean twins. With held-out
-        images, every sixth scene of these is held out too.
+        with its reference named `fused`; noisy photos with their clean twins; finished photos,
+        which may be small; and night photos. With held-out images, every sixth scene of these is
+        held out too.
     steps, minutes : number
         The budget of all stages together. With both, the first to run out counts.
     seed : int
@@ -114,12 +125,13 @@ def train(
         the run stops and writes its best weights.
     **architecture
         `degree` and `branches` for `polynet`; `grid` for `selfennet`; `neighbours` for
-        `fluorescence`; `cells` and `informed` for `photo`.
+        `fluorescence`.
     """
     _check_arguments(model, steps, minutes, seed, schedule)
     target = Path(output)
     resume_from = checkpoint.checkpoint_path(target)
     roles = {"lit": lit, "brackets": brackets, "noisy": noisy, "clean": clean}
+    roles |= {"finished": finished, "night": night}
     extra = {role: images for role, images in roles.items() if images is not None}
     if foreign := [role for role in extra if role not in _ROLES.get(model, ())]:
         raise TypeError(f"{model} takes no {' or '.join(foreign)} images")
@@ -136,7 +148,7 @@ def train(
     network = _initial_model(model, init, architecture, setting)
     fine_tuning = init is not None and not _grows(load_network(init), network)
     resumed = resume_from.exists() and not overwrite
-    if resumed and (saved_network := load_network(resume_from)).architecture == model:
+    if resumed and (saved_network := _learning(resume_from)).architecture == model:
         # An earlier release may have built another network for the same command.
         network = saved_network
     device_lock = exclusive(setting.device)
@@ -261,7 +273,7 @@ def _initial_model(
         torch.default_generator.manual_seed(setting.seed)
         if unknown := options.keys() - ARCHITECTURES[name]().config.keys():
             raise TypeError(f"{name} has no option {', '.join(sorted(unknown))}")
-        start = None if init is None else load_network(init)
+        start = None if init is None else _learning(init)
         if start is None:
             full_resolution = {"grid": 1} if name == "selfennet" and setting.paper else {}
             return ARCHITECTURES[name](**full_resolution | _NEWEST.get(name, {}) | options)
@@ -275,9 +287,19 @@ def _initial_model(
     raise ValueError(f"init: {init} holds {start.architecture} {start.config}, not this model")
 
 
+def _learning(weights: str | os.PathLike[str]) -> Network:
+    if (network := load_network(weights)).is_earlier:
+        raise ValueError(
+            f"{weights} holds the {network.architecture} model of an earlier release, which still "
+            f"enhances (--model) but no longer trains: start anew from --init "
+            f"{network.architecture}, with another output"
+        )
+    return network
+
+
 def _grows(start: Network, network: Network) -> bool:
     """Return whether it has parts that the starting weights have not learnt to use."""
-    return start.config != network.config or (isinstance(start, Fluorescence) and start.is_blind)
+    return start.config != network.config or start.has_new_inputs
 
 
 def _command(name: str, paths: dict[str, Any], options: dict[str, Any], mixed: bool) -> str:

@@ -12,6 +12,7 @@ from skimage.transform import downscale_local_mean
 
 from lowlight_ext import analyze, enhance
 from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.training.photo.scenes import WELL_EXPOSED
 
 
 def pairs(inputs, references):
@@ -54,7 +55,8 @@ def test_lol_validation(data, model, floors):
 
 def test_well_lit_photos_come_back(data):
     for _, high in pairs(data / "lol/val/low", data / "lol/val/high"):
-        assert psnr(enhance(high), high, 255) >= 35
+        # Those that are dim rise.
+        assert psnr(enhance(high), high, 255) >= 35 or high.mean() < 255 * WELL_EXPOSED
 
 
 def test_fmd(data):

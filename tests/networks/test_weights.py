@@ -8,7 +8,6 @@ from scenes import MODELS, dark_photo
 
 from lowlight_ext import enhance
 from lowlight_ext.networks import PolyNet, SelfEnNet, load_network, store
-from lowlight_ext.networks.exposure import expose, gain_between
 
 
 def test_the_papers_networks_have_their_published_sizes():
@@ -79,9 +78,3 @@ def test_pickled_code_is_never_run(tmp_path):
         with pytest.raises(ValueError, match="not a usable weights file"):
             load_network(tmp_path / name)
     assert not (tmp_path / "sprung").exists()
-
-
-@pytest.mark.parametrize("gain", [1, 3, 200, 4096])
-def test_the_gain_between_a_pixel_and_its_exposure(gain):
-    pixel = torch.full((1, 3, 1, 1), 0.035, dtype=torch.float64)
-    assert gain_between(pixel, expose(pixel, gain)).mean() == pytest.approx(gain)

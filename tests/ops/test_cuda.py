@@ -10,14 +10,11 @@ from lowlight_ext import _native
 from lowlight_ext.ops import functional, native
 
 SHAPE = (4, 3, 200, 300)
-every_op = pytest.mark.parametrize("name", [*OPS, "without_pattern"])
+every_op = pytest.mark.parametrize("name", OPS)
 
 
 def case(name, device):
-    if name in OPS:
-        tensors = inputs_for(name, SHAPE, torch.float32, device)
-    else:
-        tensors = [torch.randn(4, 12, 100, 150, device=device) for _ in range(2)]
+    tensors = inputs_for(name, SHAPE, torch.float32, device)
     return getattr(functional, name), tensors, incoming_gradient(name, tensors[0])
 
 

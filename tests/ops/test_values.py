@@ -21,7 +21,6 @@ from skimage import data as samples
 from skimage.metrics import structural_similarity
 
 from lowlight_ext import ops
-from lowlight_ext.ops import functional
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
@@ -249,24 +248,3 @@ def test_ssim_of_each_image(shape, dtype, device):
         for ours, theirs in zip(actual, [*expected, expected[0].sum()], strict=True):
             assert ours.dtype == dtype
             assert_close(ours, theirs, TOLERANCE[dtype])
-
-
-@pytest.mark.parametrize("wanted", [[True, True], [True, False], [False, True]], ids=str)
-@pytest.mark.parametrize("layout", ["contiguous", "channels_last", "cropped"])
-def test_without_pattern_matches_its_reference(layout, wanted, device):
-    changes, samples, grad = torch.randn(3, 2, 12, 3, 261, dtype=torch.float64, device=device)
-    tensors = [LAYOUTS[layout](t) for t in (changes, samples / 5)]
-    actual = evaluate(functional.without_pattern, tensors, grad, wanted)
-    torch.testing.assert_close(
-        actual, evaluate(ops.reference.without_pattern, tensors, grad, wanted)
-    )
-    on_a_flat_area = functional.without_pattern(changes, samples * 0).unflatten(1, (3, 4))
-    assert on_a_flat_area.std(dim=2).max() < 1e-12
-
-
-@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
-def test_without_pattern_in_each_dtype(dtype, device):
-    changes, samples = torch.randn(2, 2, 12, 5, 33).to(dtype)
-    actual = functional.without_pattern(changes.to(device), samples.to(device))
-    expected = ops.reference.without_pattern(changes.double(), samples.double())
-    assert_close(actual, expected, TOLERANCE[dtype])

@@ -157,7 +157,7 @@ def test_pixels_cross_the_bus_once_in_their_own_dtype(model, dtype, fake):
     enhance(image, recipe=recipe)
     thumbnail = 3 * 48 * 48 * 4 * (model == "photo")
     assert image.nbytes <= fake.up.total() - thumbnail < image.nbytes + 2000
-    sums_of_the_bound = 3 * 4 * (model == "fluorescence")
+    sums_of_the_bound = 3 * 4 * {"fluorescence": 1, "photo": 3}.get(model, 0)
     assert fake.down.total() == image.nbytes + sums_of_the_bound
 
 

@@ -145,7 +145,7 @@ def test_a_blank_field_of_photon_counts_stays_dark(rate, planes):
 
 @pytest.mark.parametrize(("photons", "offset"), [(0.1, 0), (0.4, 0), (2, 0), (0.4, 100)])
 def test_few_counts_keep_their_sum_as_integers(photons, offset):
-    counts = np.random.default_rng(0).poisson(photons * (discs((256, 256)) + 0.08))
+    counts = np.random.default_rng(0).poisson(photons * (discs((512, 512)) + 0.08))
     result = enhance((counts + offset).astype(np.uint16), **PURE_DENOISER) - np.int64(offset)
     for region in (np.s_[:, :], np.s_[:128], np.s_[100:, 100:]):
         assert result[region].sum() == pytest.approx(counts[region].sum(), rel=0.05)

@@ -42,7 +42,7 @@ def dark_photos(size, channels, white):
 def test_photos_stay_within_one_level(strength, denoise, size, dtype, white):
     image = dark_photos(size, 3, white).astype(dtype)
     recipe, difference = fused_and_plain(image, strength=strength, denoise=denoise, channel_axis=-1)
-    assert recipe.curves[0].gain > 2
+    assert recipe.curves[0].exposure > 0.7
     assert difference <= white / 255
 
 
@@ -143,20 +143,21 @@ def fitting_calls():
     def zeros(channels, side=8):
         return workspace.empty((2, channels, side, side)).zero_()
 
-    plane, blocks, outputs, four = zeros(1), zeros(14, 4), zeros(15, 4), zeros(4, 4)
+    plane, changes, three, four = zeros(1), zeros(12, 4), zeros(3, 4), zeros(4, 4)
+    planes, cell = torch.zeros(6, 1, 8, 8), zeros(1, 1)
     grey, rgb = (Pixels.empty((2, channels, 8, 8), np.uint8).lent for channels in (1, 3))
     scratch = workspace.empty((2, 1, 5 * 36, 3 + 18))
-    tones = 0, 0, (0, 0, 8, 8), (1, 1), (1, 1, 1), (1, 4, 1), (1, 1)
+    tones = 0, 0, (0, 0, 8, 8), (1, 1), (0, 0, 0), (1, 1, 1), 0.1
     return {
         "convert": (rgb, rgb, True),
-        "photo_input": (rgb, blocks, 0, 1, (1, 4, 1), (0, 0)),
-        "keep_grey": (blocks, outputs),
-        "photo_output": (blocks, outputs, torch.ones(2, 2, 1, 1), rgb, *tones),
+        "colour_hints": (rgb, torch.ones(36), zeros(19, 4), three, 1, 3),
+        "colour_planes": (changes, three, planes, planes),
+        "photo_output": (rgb, planes, planes, torch.ones(18), torch.ones(2, 4, 1, 1), rgb, *tones),
         "tame": (plane, plane, 4, 1, 8),
         "untame": (plane, plane, 4, 1, 8),
         "give_light": (plane, plane, plane, 0, 0, 1, 1, 0),
         "micrograph_output": (plane, plane, grey, [1] * 7),
-        "hints": (four, torch.ones(12), zeros(1, 2), plane, zeros(1, 1), [1] * 4, zeros(13, 4)),
+        "hints": (four, torch.ones(12), zeros(1, 2), plane, cell, cell, [1] * 6, zeros(14, 4)),
         "bound": (plane, plane, zeros(3, 3), scratch, *Limits.of(NoiseModel(1)), 1, 1),
         "to_blocks": (plane, four),
         "from_blocks": (four, four, plane),

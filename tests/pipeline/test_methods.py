@@ -140,7 +140,7 @@ def test_halos_are_sufficient_and_minimal(model):
         (n, i): torch.ones(1, 32, 1, 1) for n in ("guess", "feedback", "denoise") for i in range(4)
     }
     function = {
-        "photo": lambda x: network(x, gain.flatten(), gain.flatten() / 900)[0],
+        "photo": lambda x: network.denoiser(x, x.new_ones(1, 3, 6)),
         "fluorescence": lambda x: network(x, x.new_ones(1, 6)),
         "selfennet": lambda x: network.denoise(x, network.exponent_map(x, gates), gates),
         "polynet": lambda x: network(x, gain),

@@ -6,16 +6,19 @@ import dask.array as da
 import numpy as np
 import pytest
 import tifffile
+import torch
 import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scenes import PURE_DENOISER, camera, dark_photo, discs, largest_difference, psnr
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, map_coordinates
 
 from lowlight_ext import Recipe, analyze, enhance, enhance_file, read_record
 from lowlight_ext.formats.views import OnDemand
 from lowlight_ext.image.axes import Layout
 from lowlight_ext.methods import fluorescence
+from lowlight_ext.methods.fluorescence import frames
+from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.pipeline import loop
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.preview import Preview
@@ -197,3 +200,29 @@ def test_a_few_values_last_may_be_channels(count):
     with pytest.raises(ValueError, match="axes='YXC' or channel_axis=2"):
         enhance(image)
     assert len(analyze(image, axes="YXC").ranges) == count
+
+
+def test_unrest_is_the_variance_along_time_beyond_the_noise():
+    rng, noise = np.random.default_rng(0), NoiseModel(2)
+    movie = rng.normal(500, 2, (96, 1, 61, 128))
+    movie[..., 64:] += np.kron(rng.normal(0, 2 / 8 * 6**0.5, (96, 1, 8, 8)), np.ones((8, 8)))[
+        ..., :61, :
+    ]
+    movie += np.linspace(3, 0, 96)[:, None, None, None]  # Bleaching is none.
+    sums = None
+    for part in torch.from_numpy(movie).float().split(12):
+        sums = frames.summed(part, None, noise, sums)
+    unrest = frames.mean_of(sums).unrest
+    assert np.abs(unrest[..., :6]).max() < 0.15
+    assert unrest[..., :7, 10:].mean() == pytest.approx(np.log(4) / 2, abs=0.12)
+
+
+def test_cells_that_all_wander_lose_nothing_against_their_frames_alone():
+    rng, ground = np.random.default_rng(0), discs((160, 160), count=70)
+    places = np.indices((96, 96)) + 32.0
+    flows = gaussian_filter(rng.normal(0, 14, (24, 2, 96, 96)), (0, 0, 8, 8)).cumsum(axis=0)
+    truth = np.stack(
+        [1 + 8 * map_coordinates(ground, places + 2 * flow, order=1) for flow in flows]
+    )
+    together, alone = (enhance(camera(truth), stack_axis=axis, **PURE) - 100 for axis in (0, None))
+    assert psnr(together, truth, 1) > psnr(alone, truth, 1) - 0.1

@@ -201,7 +201,7 @@ def test_the_native_hints_are_the_plain_ones(seed, stacked, change):
     blocks = torch.pixel_unshuffle(planes, 2).contiguous(memory_format=torch.channels_last)
     mean = None
     if change is not None:
-        mean = Mean(planes + change * torch.randn_like(planes), torch.rand(2, 1, 3, 5))
+        mean = Mean(planes + change * torch.randn_like(planes), *torch.rand(2, 2, 1, 3, 5))
     given = blocks, told, torch.rand(2, 1, 6, 10) if stacked else None, mean
     torch.testing.assert_close(
         engine.prepare(Hints(), CPU)(*given), Hints()(*given), atol=1e-4, rtol=1e-4

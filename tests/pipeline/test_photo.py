@@ -119,11 +119,11 @@ def test_a_cast_is_eased_and_a_strong_colour_stays():
     scene = rgb(data.camera()[::4, ::4] / 255 * 0.06)
     tinted = np.random.default_rng(0).normal(scene * [1.1, 1, 0.85], 1 / 255).clip(0)
     recipe = analyze(tinted)
-    unbalanced = replace(recipe, curves=(replace(recipe.curves[0], red=1, green=1, blue=1),))
+    unbalanced = replace(recipe, curves=(replace(recipe.curves[0], balance=(0, 0, 0)),))
     assert 1 < warmth(enhance(tinted)) < 0.97 * warmth(enhance(tinted, recipe=unbalanced))
     assert warmth(enhance(scene * [1.5, 0.6, 0.2])) > 1.6
 
 
 def test_a_photo_that_needs_no_gain_keeps_its_cast():
     curve = analyze(data.coffee()).curves[0]
-    assert curve["red"] == curve["green"] == curve["blue"] == 1
+    assert not any(curve["balance"])

@@ -32,7 +32,8 @@ def test_noise_is_in_the_units_of_the_input(dtype, factor, given):
         for image, unit in ((eight, 1), (other, factor))
     )
     assert second.noise[0] == pytest.approx(first.noise[0] * factor, rel=0.05)
-    assert second.curves[0]["noise"] == pytest.approx(first.curves[0]["noise"], rel=0.05)
+    told = [recipe.curves[0].noise.at([0.2, 0.5]) for recipe in (first, second)]
+    assert told[1] == pytest.approx(told[0], rel=0.1)
 
 
 def test_the_correlated_noise_of_a_jpeg_is_found_and_removed():
@@ -81,4 +82,12 @@ def test_given_noise_decides_whether_a_lit_photo_is_denoised():
 def test_given_noise_is_one_deviation_at_the_median_level(noise, deviation):
     recipe = analyze(np.full((8, 8, 3), 100, np.uint8), model="photo", noise=noise)
     assert recipe.noise == pytest.approx([deviation] * 3)
-    assert recipe.curves[0]["noise"] == pytest.approx(deviation / 255)
+    assert recipe.curves[0].noise.at([0, 0.5, 1]).mean(0) == pytest.approx((deviation / 255) ** 2)
+
+
+@pytest.mark.parametrize("given", ["auto", 2])
+def test_grain_with_no_colour_goes_from_a_night_photo(given):
+    scene = SMOOTH / 6
+    photo = (scene + np.random.default_rng(0).normal(0, 2, (160, 160, 1))).round().astype(np.uint8)
+    denoised = enhance(photo, noise=given, dtype=float, **PURE_DENOISER)
+    assert psnr(denoised, scene, 255) > psnr(photo, scene, 255) + 6

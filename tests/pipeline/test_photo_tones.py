@@ -73,7 +73,7 @@ def test_an_edge_between_light_and_shadow_has_no_halo():
     scene = backlit()
     scene[SKY] = scene[90:100] = 200
     sky = enhance(scene)[:99].mean(axis=(1, 2))
-    assert np.ptp(sky[60:]) < 7
+    assert np.ptp(sky[60:]) < 4
 
 
 def test_without_shadows_there_is_one_curve():
@@ -103,12 +103,9 @@ def test_the_size_of_a_photo_does_not_change_its_tones():
     assert psnr(large[2::4, 10::21], enhance(small, denoise=False), 255) > 42
 
 
-def test_tiles_leave_no_seam_where_only_some_are_denoised(denoised_pixels):
-    scene = backlit()
-    whole = enhance(scene)
-    denoised_pixels.clear()
-    assert largest_difference(enhance(scene, tile_size=40), whole) <= 1
-    assert 0 < len(denoised_pixels) < 5 * 8
+def test_tiles_leave_no_seam():
+    scene = noisy(backlit(), 2)
+    assert largest_difference(enhance(scene, tile_size=40), enhance(scene)) <= 1
 
 
 def test_a_slow_pan_does_not_flicker():
@@ -138,16 +135,15 @@ def test_dim_histology_is_brightened():
     assert enhance((data.immunohistochemistry()[::2, ::2] * 0.45).astype(np.uint8)).mean() > 110
 
 
-@pytest.mark.parametrize("make", [dark_photo, lambda: data.astronaut()[::4, ::4]])
-def test_the_black_of_video_is_black(make):
-    frame = (make() * (219 / 255) + 16).round().astype(np.uint8)
-    assert analyze(frame).ranges[0] == (16, 235)
-    assert psnr(enhance(frame), enhance(make()), 255) > 27
+def test_the_black_of_a_dark_video_is_black():
+    photo = data.astronaut()[::4, ::4] // 5
+    frame = (photo * (219 / 255) + 16).round().astype(np.uint8)
+    assert psnr(enhance(frame), enhance(photo), 255) > 27
 
 
-def test_a_bright_photo_with_faded_blacks_is_not_video():
+def test_a_bright_photo_keeps_its_faded_blacks():
     faded = (data.astronaut()[::4, ::4] * (239 / 255) + 16).round().astype(np.uint8)
-    assert analyze(faded).ranges[0] == (0, 255)
+    assert psnr(enhance(faded), faded, 255) > 35
 
 
 def test_an_empty_channel_stays_empty():
@@ -175,7 +171,7 @@ def test_jpeg_blocks_in_lifted_shadows_are_eased():
         steps = np.abs(np.diff(image.astype(float), axis=1)).mean(axis=(0, 2))
         return steps[7::8].mean() / np.delete(steps, np.s_[7::8]).mean() - 1
 
-    assert blockiness(enhance(photo)) < 0.7 * blockiness(enhance(photo, denoise=False))
+    assert blockiness(enhance(photo)) < 0.6 * blockiness(enhance(photo, denoise=False))
 
 
 def test_no_denoiser_runs_for_a_clean_photo_or_without_denoising(denoised_pixels):

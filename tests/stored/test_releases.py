@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
-from scenes import largest_difference
+from scenes import largest_difference, psnr
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record, train
 
@@ -21,7 +21,6 @@ def stored_by(release):
 
 
 INPUTS, RESULTS = stored_by(RELEASE)
-TRAINED_ON = {"photo": {"low": [INPUTS["photo"]], "high": [INPUTS["lit"]]}, "fluorescence": {}}
 
 
 def assert_as_stored(name, recipe, release=RELEASE, **options):
@@ -78,19 +77,37 @@ def test_fine_tuned_weights_give_their_pixels():
     assert largest_difference(result, RESULTS["photo-tuned"]) <= 1
 
 
-@pytest.mark.parametrize(("model", "image"), [("photo", "photo"), ("fluorescence", "stack")])
-def test_a_checkpoint_is_a_model_and_a_start_and_resumes(model, image, tmp_path):
-    def assert_close_to_stored(weights):
-        result, stored = enhance(INPUTS[image], model=weights), RESULTS[f"{image}-checkpoint"]
-        assert np.corrcoef(result.ravel(), stored.ravel())[0, 1] > 0.98
-        assert result.mean() == pytest.approx(stored.mean(), rel=0.15)
+def assert_close_to_stored(image, weights):
+    result, stored = enhance(INPUTS[image], model=weights), RESULTS[f"{image}-checkpoint"]
+    assert np.corrcoef(result.ravel(), stored.ravel())[0, 1] > 0.98
+    assert result.mean() == pytest.approx(stored.mean(), rel=0.15)
 
-    checkpoint, given, shares = RELEASE / f"{model}.checkpoint", TRAINED_ON[model], []
-    assert_close_to_stored(checkpoint)
-    assert_close_to_stored(train(model, **given, init=checkpoint, steps=2, output=tmp_path / "w"))
+
+def test_a_checkpoint_is_a_model_and_a_start_and_resumes(tmp_path):
+    model, shares = "fluorescence", []
+    checkpoint = RELEASE / f"{model}.checkpoint"
+    assert_close_to_stored("stack", checkpoint)
+    assert_close_to_stored("stack", train(model, init=checkpoint, steps=2, output=tmp_path / "w"))
 
     shutil.copy(checkpoint, tmp_path)
     same_command = {"init": model, "steps": 8, "output": tmp_path / model}
-    resumed = train(model, **given, **same_command, watch=lambda share, _: shares.append(share))
+    resumed = train(model, **same_command, watch=lambda share, _: shares.append(share))
     assert min(shares) > 0.5
-    assert_close_to_stored(resumed)
+    assert_close_to_stored("stack", resumed)
+
+
+def test_a_checkpoint_of_the_earlier_photo_model_enhances_and_says_that_it_does_not_train(tmp_path):
+    checkpoint = Path(shutil.copy(RELEASE / "photo.checkpoint", tmp_path))
+    assert_close_to_stored("photo", checkpoint)
+    pairs = {"low": [INPUTS["photo"]], "high": [INPUTS["lit"]], "steps": 8}
+    for init, output in ((checkpoint, "w"), ("photo", "photo")):
+        with pytest.raises(ValueError, match="no longer trains: start anew from --init photo"):
+            train("photo", **pairs, init=init, output=tmp_path / output)
+    assert checkpoint.read_bytes() == (RELEASE / "photo.checkpoint").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["photo", "backlit", "lit", "twelve_bits", "grey_as_rgb"])
+def test_weights_of_the_earlier_photo_model_analyse_as_they_did(name):
+    inputs, results = stored_by(RELEASES[2])
+    result = enhance(inputs[name], model="photo-86d545d7ad0e")
+    assert psnr(result, results[name], np.iinfo(result.dtype).max) > 38

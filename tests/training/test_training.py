@@ -10,7 +10,7 @@ from scenes import MODELS, cells, dark_photo, image_for, well_lit
 from lowlight_ext import enhance, train
 from lowlight_ext.networks import load_network
 from lowlight_ext.training import loop, patches, run
-from lowlight_ext.training.photo_sets import open_sets
+from lowlight_ext.training.photo.sets import open_sets
 from lowlight_ext.training.sources import Examples
 from lowlight_ext.training.stage import Setting
 
@@ -41,8 +41,8 @@ def folders(tmp_path):
 @pytest.mark.parametrize(
     ("model", "stage", "falling"),
     [
-        ("photo", 0, ["l1", "matched", "need"]),
-        ("photo", 1, ["l1", "ssim"]),
+        ("photo", 0, ["log_error", "ssim"]),
+        ("photo", 1, ["error", "shape"]),
         ("fluorescence", 0, ["log_error"]),
         ("polynet", 0, ["ssim"]),
         ("selfennet", 0, ["self_supervision", "enhanced", "well_lit"]),

@@ -57,7 +57,7 @@ void hints(const Hints& op) {
   const int64_t down = op.blocks.height / 2, across = op.blocks.width / 2;
   const std::vector<Block> cells = compared(op);
   parallel_for(op.blocks.count * down, 16 * across, [&](int64_t begin, int64_t end) {
-    const auto [most_fine, most_slow, half, copy] = op.agreement;
+    const auto [most_fine, most_slow, half, copy, calm, restless] = op.agreement;
     for (int64_t row = begin; row < end; ++row) {
       const int64_t n = row / down, y = row % down;
       const float* told = op.told + n * kTold;
@@ -67,15 +67,19 @@ void hints(const Hints& op) {
         return at[y ? -across : 0] + at[0] + at[y + 1 < down ? across : 0];
       };
       for (int64_t x = 0; x < across; ++x) {
-        float trust = 0, saved = 0;
+        float trust = 0, saved = 0, unrest = 0;
         if (op.mean.data) {
           const Block around = (column(x - 1) + column(x) + column(x + 1)) * (1.f / 9);
           const float variance = around[0] + 1e-20f, fine = around[1] / variance;
           const float slow = around[2] / (variance * factors[0] * factors[0] + 1e-20f);
           const float change = std::clamp(std::max(fine - most_fine, slow - most_slow), 0.f, 1e6f);
-          trust = 1 / (1 + (change / half) * (change / half));
-          const float share = *op.share.at(n, y * kCell / kMeanCell, x * kCell / kMeanCell);
-          saved = 1 - std::sqrt(1 - trust * (2 - trust) * std::min(fine / copy, 1.f) * (1 - share));
+          const int64_t i = y * kCell / kMeanCell, j = x * kCell / kMeanCell;
+          unrest = *op.unrest.at(n, i, j);
+          trust = std::clamp((restless - unrest) / (restless - calm), 0.f, 1.f);
+          trust /= 1 + (change / half) * (change / half);
+          const float fresh = std::min(fine / copy, 1.f);
+          saved = 1 - std::sqrt(1 - trust * (2 - trust) * fresh * (1 - *op.share.at(n, i, j)));
+          unrest *= trust * fresh;
         }
         const float left = op.left.data ? std::sqrt(*op.left.at(n, y, x)) : 1;
         for (int k = 0; k < 4; ++k) {
@@ -87,7 +91,7 @@ void hints(const Hints& op) {
           const Block parts[] = {own, difference, factors * (deviation * left)};
           float* out = op.out.at(n, i, j);
           for (int part = 0; part < 3; ++part) memcpy(out + 4 * part, &parts[part], sizeof own);
-          out[kHinted - 1] = deviation * saved;
+          out[kHinted - 2] = deviation * saved, out[kHinted - 1] = deviation * unrest;
         }
       }
     }

@@ -31,6 +31,7 @@ from lowlight_ext.methods.messages import (
     Window,
 )
 from lowlight_ext.networks import Fluorescence
+from lowlight_ext.networks.unet import UNet
 from lowlight_ext.noise.bound import Bound
 
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
@@ -62,9 +63,19 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
 
     def needs(self, *, stacked: bool) -> Needs:
         network = self.network
-        alone = Needs(network.halo, network.alignment, block_frames=_BLOCK * (not network.is_blind))
+        alone = Needs(
+            network.halo,
+            network.alignment,
+            tile_side=UNet.TILE,
+            block_frames=_BLOCK * (not network.is_blind),
+        )
         if stacked and network.neighbours:
-            return replace(alone, halo=network.halo_in_stacks, stack_halo=network.neighbours)
+            return replace(
+                alone,
+                halo=network.halo_in_stacks,
+                tile_side=Needs.tile_side,
+                stack_halo=network.neighbours,
+            )
         return alone
 
     def analyser(self, experiment: Experiment) -> Analyser:

@@ -17,7 +17,6 @@ from lowlight_ext.networks.layers import pad_to_multiple, shrink
 from lowlight_ext.networks.merge import CELL
 from lowlight_ext.noise.bound import Bound, Limits
 from lowlight_ext.noise.model import NoiseModel, between_planes
-from lowlight_ext.noise.spectrum import STEP
 
 KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
@@ -54,6 +53,7 @@ class Denoiser:
         own, mean = replace(window, core=near).tile(values), None
         if window.means is not None:
             mean = frames.for_frames(window.means.within(near, MEAN_CELL), own)
+            frames.forget_rim(mean.unrest, core, own.shape[2:], network.halo)
             mean = mean._replace(values=self._tamed(self._cleaned(mean.values)))
         tamed = self._tamed(values)
         denoised = self._in_batches(tamed, window, near, mean, gaps)
@@ -64,7 +64,7 @@ class Denoiser:
         removal = Removal()
         if self.bound is not None:
             denoised, report = self.bound(own, denoised, Limits.of(noise))
-            removal = _removal(report, core, None if gaps is None else window.tile(gaps))
+            removal = Removal.of(report, core, None if gaps is None else window.tile(gaps))
         # Unlimited, a slight error on something bright would spill into the dark round it.
         most = max(noise.deviation / 2, noise.quantum)
         return passes.with_light_of(own, denoised, core, most, units), crop(own, core), removal
@@ -105,7 +105,7 @@ class Denoiser:
                 None if present is None else present[used],
                 self.bound is not None,
             )
-            own_mean = mean and Mean(mean.values[these], mean.share[these])
+            own_mean = mean and Mean(*(each[these] for each in mean))
             results.append(crop(network(planes[used], own_told, stack, own_mean, aligned), inner))
         return results[0] if len(results) == 1 else torch.cat(results)
 
@@ -115,13 +115,3 @@ class Denoiser:
         if self.bound:
             return between_planes(told) * caution
         return told.new_tensor([[noise.deviation**2 + noise.quantum**2 / 4, caution * noise.gain]])
-
-
-def _removal(report: Tensor, core: Region, gaps: Tensor | None) -> Removal:
-    """Sum the bound's report over the tile, but for its gaps."""
-    rows, columns = (slice(span.start // STEP, -(-span.stop // STEP)) for span in core)
-    own = report[..., rows, columns]
-    if gaps is None:
-        return Removal._make([*own.sum((0, 2, 3)).tolist(), own[:, 0].numel()])
-    present = 1 - shrink(gaps.float(), STEP)
-    return Removal._make([*(own * present).sum((0, 2, 3)).tolist(), float(present.sum())])

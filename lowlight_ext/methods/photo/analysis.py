@@ -1,40 +1,58 @@
-"""Decides a photo's range, its one curve, and how noisy it is."""
+"""Decides a photo's range, its noise and its tones."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lowlight_ext.image.cells import Cell
-from lowlight_ext.image.depth import unused_depth
-from lowlight_ext.image.ranges import Range
+from lowlight_ext.image.depth import is_coarse, unused_depth
+from lowlight_ext.image.ranges import Range, normalise
 from lowlight_ext.methods.colour import ColourAnalyser
 from lowlight_ext.methods.messages import Experiment
-from lowlight_ext.methods.photo.noise import CANDIDATES, measure_noise, spread_patches
+from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.methods.photo.parameters import Exposure
 from lowlight_ext.methods.photo.thumbnail import thumbnail
-from lowlight_ext.networks import Photo
+from lowlight_ext.methods.sheets import is_cut_out
+from lowlight_ext.networks import tones
+from lowlight_ext.networks.estimator import CONTEXT
+from lowlight_ext.networks.meter import Meter
+from lowlight_ext.noise import colour
+from lowlight_ext.noise.colour import PhotoNoise
 from lowlight_ext.noise.model import NoiseModel
 
-_MOST_PATCHES = 1024
-# Rounding to 8 bits and JPEG leave steps and blocks like noise of this deviation, even where
-# they have left no noise to measure.
-_STEPS_OF_8_BITS = 0.7 / 255
-_LEAST_NOISE_OF_8_BITS = 0.45 / 255  # As the denoiser is told. More would cost clean detail.
-# In good light the denoiser takes fine texture along with white noise, which looks like it. Holding
-# it back by this share saves more of the texture than it leaves of the noise.
-_KEPT_OF_WHITE_NOISE = 0.15
-_VIDEO_BLACK, _VIDEO_WHITE = 16, 235
+# Of a photo, of a set, and at least from each cell. More cost time, and hardly change the fit.
+_PATCHES, _MOST_PATCHES, _FEWEST = 32, 96, 2
+# Lifted noise of the first deviation does not show, and stays. From the second on, all of it goes.
+_VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
+_VISIBLE_GAIN = (0.05, 0.6)  # Over these log gains the tones set in, so a well-lit photo stays.
+_ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
 
 
-class PhotoAnalyser(ColourAnalyser):
-    def __init__(self, experiment: Experiment, network: Photo) -> None:
-        super().__init__(experiment, Exposure)
-        self._network, self._largest = network, np.zeros(experiment.groups[-1].stop)
-        self._patches: list[NDArray[Any]] = []
+class Measures(NamedTuple):
+    scale: float
+    """By which the photo falls short of its range, as it has fewer bits."""
+    step: float
+    """Between its levels. Like the noise, it is for scaled values from 0 to 1."""
+    noise: PhotoNoise
+    levels: NDArray[np.float32]
+    """Some of them, in order."""
+    grey: bool
+
+    @property
+    def median(self) -> NDArray[np.float32]:
+        return self.levels[len(self.levels) // 2, None]
+
+
+class MeasuringAnalyser(ColourAnalyser):
+    def __init__(self, experiment: Experiment) -> None:
+        super().__init__(experiment, Parameters)
+        self._largest = np.zeros(experiment.groups[-1].stop)
+        self._patches = [
+            [np.empty((0, g.stop - g.start, CONTEXT, CONTEXT), np.uint8)] for g in experiment.groups
+        ]
 
     def add(self, cell: Cell) -> None:
         super().add(cell)
@@ -43,94 +61,111 @@ class PhotoAnalyser(ColourAnalyser):
             self._largest = np.maximum(
                 self._largest, cell.pixels.max((1, 2), initial=0, where=finite)
             )
-        area = (cell.rows[1] - cell.rows[0]) * (cell.columns[1] - cell.columns[0])
-        count = max(round(CANDIDATES * area), 4)
-        patches = spread_patches(cell.pixels, count)
-        usable = np.isfinite(patches).all(axis=(1, 2, 3))
-        if cell.alpha is not None:
-            usable &= (spread_patches(cell.alpha[None], count) > 0).mean(axis=(1, 2, 3)) > 0.9
-        self._patches.append(patches[usable])
-        if sum(map(len, self._patches)) > _MOST_PATCHES:
-            self._patches = [np.concatenate(self._patches)[::2]]
+        count = max(-(-_PATCHES // (cell.total * self.experiment.count)), _FEWEST)
+        opaque = None if cell.alpha is None or not is_cut_out(cell.alpha > 0) else cell.alpha > 0
+        for channels, patches in zip(self.experiment.groups, self._patches, strict=True):
+            patches.append(colour.flattest_patches(cell.pixels[channels], opaque, count))
+
+    def measures(self, group: int, limits: Sequence[Range], seen: NDArray[Any]) -> Measures:
+        experiment, (black, white) = self.experiment, limits[0]
+        scale, step = 1.0, (experiment.dtype.kind != "f") / (white - black)
+        if experiment.options.in_range in ("auto", "dtype") and experiment.dtype != np.uint8:
+            scale = unused_depth(seen, float(self._largest[experiment.groups[group]].max()), white)
+            step = 1 / 255 if is_coarse(seen, white) else step * scale
+
+        def scaled(pixels: NDArray[Any]) -> NDArray[np.float32]:
+            return (normalise(pixels, limits) * np.float32(scale)).clip(0, 1)
+
+        patches = scaled(np.concatenate(self._patches[group]))
+        if len(patches) > _MOST_PATCHES:
+            order = np.argsort(patches.sum(axis=(1, 2, 3), dtype=float), kind="stable")
+            patches = patches[order[np.linspace(0, len(order) - 1, _MOST_PATCHES).astype(int)]]
+        levels = np.sort(scaled(seen[None, :, None, ::7]).mean(axis=1).ravel())
+        levels = levels if levels.size else np.zeros(1, np.float32)
+        return Measures(
+            scale, step, colour.measure(patches), levels, bool((seen == seen[:1]).all())
+        )
+
+    def told(
+        self, group: int, limits: Sequence[Range], found: Measures
+    ) -> tuple[PhotoNoise, float]:
+        """Return the noise that is to go, and its deviation at the median, in the input's units."""
+        first, unit = (
+            self.experiment.groups[group].start,
+            float(np.mean(np.diff(limits))) / found.scale,
+        )
+        given = [self.experiment.options.noise_of(first + number) for number in range(len(limits))]
+        measured = found.noise.at(found.median)[:, 0]
+        if given[0] is None:
+            return found.noise, float(np.sqrt(measured.mean())) * unit
+        level = float(found.median[0]) * unit
+        deviation = float(
+            np.hypot.reduce([NoiseModel(*x).deviation_at(level) for x in given if x], initial=0)
+        )
+        deviation /= len(given) ** 0.5
+        # How the noise is shared among the planes is half measured. Grey has only the first.
+        shares = measured / measured.mean() if measured.any() else np.ones(3)
+        shares = np.array([3, 0, 0]) if found.grey else (shares + 1) / 2
+        lines = np.outer(shares * min(deviation / unit, 1) ** 2, [1, 0, 0])
+        return found.noise._replace(lines=lines), deviation
+
+    def thumbnails(
+        self, group: int, limits: Sequence[Range], scale: float, side: int
+    ) -> list[tuple[NDArray[np.float32], NDArray[np.bool_], float]]:
+        """Return a `thumbnail` of each sheet that is not all black, with its weight."""
+        found = [
+            (*thumbnail(sheet, limits, scale, side, cropped=True), float(sheet.seen.mean()))
+            for sheet in self.sheets[group].all()
+        ]
+        return [each for each in found if each[0].any()]
+
+
+class PhotoAnalyser(MeasuringAnalyser):
+    def __init__(self, experiment: Experiment, meter: Meter) -> None:
+        super().__init__(experiment)
+        self._meter = meter
 
     def decide(
         self, group: int, limits: Sequence[Range], seen: NDArray[Any]
     ) -> tuple[Sequence[Range], float, Exposure]:
-        network, in_range, white = self._network, self.experiment.options.in_range, limits[0][1]
-        channels = self.experiment.groups[group]
-        levels = seen if in_range in ("auto", "dtype") else seen[:, :0]
-        coarse = bool(levels.size)
-        if self.experiment.dtype != np.uint8:
-            with np.errstate(over="ignore", invalid="ignore"):
-                levels = levels / white * 255
-                coarse &= bool((abs(levels - levels.round()) < 0.01).all())
-        largest = float(self._largest[channels].max())
-        scale = 1.0 if coarse or not levels.size else unused_depth(seen, largest, white)
-        noise = measure_noise(np.concatenate(self._patches)[:, channels], limits, scale)
-        unit = float(np.mean(np.diff(limits))) / scale
-        given = self._given_noise(channels, limits, seen)
-        stated = noise.total * unit if given is None else given
-        deviation = noise.for_denoiser() if given is None else min(given / unit, 1)
-        if (
-            in_range == "auto"
-            and network.cells
-            and levels.size
-            and _is_video(levels, noise.for_denoiser() * 255)
-        ):
-            limits = [(white * _VIDEO_BLACK / 255, white * _VIDEO_WHITE / 255)] * len(limits)
-
-        grey = len(seen) == 3 and bool((seen == seen[0]).all())
-        visible = max(deviation, _STEPS_OF_8_BITS * coarse) if network.cells else None
-        told = max(deviation, _LEAST_NOISE_OF_8_BITS * coarse)
-        readings = self._readings(group, limits, scale, noise.for_meter())
-        if readings is None:
-            return (
-                limits,
-                stated,
-                Exposure(1, scale, 1, 1, 1, grey, 1, 0, visible, given == 0, told),
+        found, like = self.measures(group, limits, seen), self._meter.first.weight
+        dither = like.new_tensor([[_dither(found)]])
+        if sheets := self.thumbnails(group, limits, found.scale, tones.THUMBNAIL):
+            pictures, _, weights = (like.new_tensor(np.array(x)) for x in zip(*sheets, strict=True))
+            readings = self._meter(pictures, dither.expand(len(sheets), 1))
+            chosen = self._meter.tones(weights[None] / weights.sum() @ readings)
+            share = float(
+                np.interp(float(chosen.exposure + chosen.lift.sum()), _VISIBLE_GAIN, (0, 1))
             )
-        curve = torch.cat([each.flatten() for each in network.curve(readings)])
-        gain, red, green, blue, saturation, lift = curve.tolist()
-        kept = _KEPT_OF_WHITE_NOISE * noise.whiteness / gain if network.cells else 0
-        tones = gain, scale, red, green, blue, grey, saturation, lift
-        return limits, stated, Exposure(*tones, visible, 1 if given == 0 else kept, told)
-
-    def _given_noise(
-        self, channels: slice, limits: Sequence[Range], seen: NDArray[Any]
-    ) -> float | None:
-        """Return the one deviation that the `noise` option amounts to, at the median level."""
-        deviations = []
-        for number, ((black, _), pixels) in enumerate(zip(limits, seen, strict=True)):
-            if (given := self.experiment.options.noise_of(channels.start + number)) is None:
-                return None
-            level = float(np.median(pixels)) - black if pixels.size else 0
-            deviations.append(NoiseModel(*given).deviation_at(level) / math.sqrt(len(limits)))
-        return math.hypot(*deviations)
-
-    def _readings(
-        self, group: int, limits: Sequence[Range], scale: float, noise: float
-    ) -> torch.Tensor | None:
-        """Return the mean of what the meter reads in each sheet that is not all black."""
-        network, readings, weights = self._network, [], []
-        like = network.balance.weight
-        for sheet in self.sheets[group].all():
-            colours, visible = thumbnail(sheet, limits, scale, network.thumbnail_side, cropped=True)
-            if mean := float(colours[:, visible].mean()):
-                shown = slice(None) if visible.all() else torch.from_numpy(visible.ravel())
-                pictures = like.new_tensor(colours[None])
-                readings.append(network.read(pictures, like.new_tensor([noise / mean]), shown))
-                weights.append(sheet.seen.mean())
-        if not readings:
-            return None
-        return like.new_tensor([[each / sum(weights) for each in weights]]) @ torch.cat(readings)
+            chosen = tones.at_strength(chosen, share, 1)
+        else:
+            chosen = tones.neutral(like)
+        steepest = tones.steepest(found.step, dither).clamp_min(1)
+        noise, deviation = self.told(group, limits, found)
+        numbers = {
+            **{name: each[0].squeeze().tolist() for name, each in chosen._asdict().items()},
+            "steepest": float(steepest),
+            "scale": found.scale,
+            "panorama": self.experiment.panorama,
+            "denoising": _denoising(found.levels, noise, tones.curves(chosen, steepest, None)),
+            "variances": noise.lines.ravel().tolist(),
+            "spectra": noise.spectra.ravel().tolist(),
+        }
+        return limits, deviation, Exposure(**numbers)
 
 
-def _is_video(levels: NDArray[Any], noise: float) -> bool:
-    """Return whether C×P levels of 0 to 255 start at a video's black, and stay under its white."""
-    if levels.shape[1] < 256 or np.mean(levels < _VIDEO_BLACK - 3) > 0.005:
-        return False
-    floors, top = np.percentile(levels, 0.5, axis=1), np.percentile(levels, 99.9)
-    from_black = floors.min() <= _VIDEO_BLACK + 2 and floors.max() <= _VIDEO_BLACK + 6
-    # A bright photo with faded blacks is told from a frame of video by where its white is.
-    to_white = top <= _VIDEO_WHITE + 3 and (top >= _VIDEO_WHITE - 10 or levels.mean() < 70)
-    return bool(from_black and to_white and top - floors.min() > 4 + 10 * noise)
+def _dither(found: Measures) -> float:
+    """Return the deviation of the fine noise beyond rounding. JPEG's own errors are coarser."""
+    fine = found.noise.spectra.reshape(3, 4, 4)[:, 2:, 2:].mean(axis=(1, 2))
+    variance = (fine * found.noise.at(found.median)[:, 0]).mean()
+    return max(variance - _ROUNDING, 0) ** 0.5
+
+
+def _denoising(levels: NDArray[np.float32], noise: PhotoNoise, nodes: Tensor) -> float:
+    """Return how much of the denoiser's work is wanted: the same all over, so no edge shows."""
+    curve = nodes[0, 0].flatten().cpu()
+    own = tones.node_levels(curve).numpy()
+    levels = levels[:: len(levels) // 64 + 1]
+    slopes = np.interp(levels, own[1:], curve[1:].numpy() / own[1:])
+    shown = np.sqrt(np.mean(noise.at(levels) * slopes**2))
+    return float(np.interp(shown, _VISIBLE_NOISE, (0, 1)))

@@ -1,58 +1,81 @@
-"""What a photo's recipe fixes."""
+"""What a photo's recipe fixes. docs/formats.md describes the fields."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
+import numpy as np
+import torch
+
 from lowlight_ext.methods.parameters import Parameters, bounded
+from lowlight_ext.networks.tones import KNOTS, Tones
+from lowlight_ext.noise.bound import Limits
+from lowlight_ext.noise.colour import PhotoNoise
+from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.noise.spectrum import BANDS
 from lowlight_ext.options import Options
 
-# Noise of the first deviation does not show, and is left; from the second on, all of it goes.
-VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
+# The bound allows so many times the measured variance, as a camera's processing makes noise uneven.
+UNEVEN = 2
 
 
 @dataclass(frozen=True)
 class Exposure(Parameters):
-    """docs/formats.md describes the fields."""
-
-    gain: float = bounded(1, 1e6)
+    black: tuple[float, ...] = bounded(0, 0.5, count=3)
+    balance: tuple[float, ...] = bounded(-2, 2, count=3)
+    exposure: float = bounded(0, 100)
+    key: float = bounded(1e-4, 2)
+    toe: tuple[float, ...] = bounded(0, 100, count=KNOTS)
+    lift: tuple[float, ...] = bounded(0, 100, count=KNOTS)
+    locality: float = bounded(0, 1)
+    saturation: tuple[float, ...] = bounded(-1, 1, count=3)
+    steepest: float = bounded(1, 1e3)
     scale: float = bounded(1, 1e6)
-    red: float = bounded(0.01, 100)
-    green: float = bounded(0.01, 100)
-    blue: float = bounded(0.01, 100)
-    grey: float = bounded(0, 1)
-    saturation: float = bounded(0, 100, default=1.0)
-    lift: float = bounded(0, 100, default=0.0)
-    grain: float | None = bounded(0, 1e6, default=None)
-    kept: float = bounded(0, 1, default=0.0)
-    noise: float = bounded(0, 1e6, default=0.0)
+    panorama: float = bounded(0, 1)
+    denoising: float = bounded(0, 1)
+    variances: tuple[float, ...] = bounded(0, 1e3, count=9)
+    spectra: tuple[float, ...] = bounded(0, 64, count=3 * BANDS**2)
 
-    @property
-    def exponents(self) -> tuple[float, float, float]:
-        return self.red, self.green, self.blue
+    def tones(self, device: torch.device) -> Tones:
+        rows = (
+            torch.tensor([self[name]], dtype=torch.float32, device=device) for name in Tones._fields
+        )
+        return Tones(*(row.view(1, -1) for row in rows))
 
-    def keeps_tones(self) -> bool:
-        return self.lift == 0 and {self.gain, self.scale, self.saturation, *self.exponents} == {1}
+    @cached_property
+    def noise(self) -> PhotoNoise:
+        return PhotoNoise(*(np.reshape(x, (3, -1)) for x in (self.variances, self.spectra)))
 
-    def may_show_noise(self) -> bool:
-        return self.gain != 1 or self.lift > 0 or (self.grain or 0) > VISIBLE_NOISE[0]
+    def limits(self) -> list[Limits]:
+        """For each plane, where the bound is given variances in place of levels."""
+        return [
+            Limits.of(NoiseModel(0, UNEVEN, spectrum=tuple(x))) for x in self.noise.spectra.tolist()
+        ]
+
+    def keeps_tones(self, options: Options) -> bool:
+        """Return whether the curve is a straight line."""
+        adds = options.strength > 1 or options.shadows > 1
+        return not options.strength or not (adds or self.exposure or any(self.lift))
 
     def denoises(self) -> bool:
-        return self.may_show_noise() and self.kept < 1
+        return self.denoising > 0
+
+    def is_bounded(self) -> bool:
+        return self.denoises()
 
     def surveys(self) -> bool:
-        return self.grain is not None and self.may_show_noise()
+        return self.denoises() or any(self.lift)
 
     @classmethod
     def tones_in_words(cls, groups: Sequence[Self], options: Options) -> str | None:
-        if options.strength <= 1 and all(each.keeps_tones() for each in groups):
+        if all(each.keeps_tones(options) and each.scale == 1 for each in groups):
             return None
-        stops = ", ".join(f"{math.log2(each.gain):.1f}" for each in groups)
-        local = "a per-pixel exponent"
-        if options.shadows and any(each.lift for each in groups):
-            local = f"a local lift of the shadows by {options.shadows:g}"
+        stops = ", ".join(f"{each.exposure / math.log(2):.1f}" for each in groups)
+        lifted = options.shadows > 1 or (options.shadows and any(any(x.lift) for x in groups))
+        local = f" and a local lift of the shadows by {options.shadows:g}" * bool(lifted)
         return (
-            f"brightened non-linearly by {stops} stops of exposure and {local} at "
+            f"brightened non-linearly by {stops} stops of exposure{local} at "
             f"strength {options.strength:g}"
         )

@@ -9,12 +9,29 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, fill_gaps
-from lowlight_ext.methods.sheets import SIDE, Sheet
+from lowlight_ext.methods.sheets import SIDE, Sheet, sample_cell
 
+SURVEY_STRIDE = 8  # At which planes of up to 6144 pixels a side are seen whole.
 # What is wider is a sky or a backdrop. Only bars of pure black or white may be very wide.
 _WIDEST_FRAME, _WIDEST_BAR = SIDE // 6, SIDE * 2 // 5
 _FRAME_TOLERANCE = 0.03  # Of a frame's level: what JPEG does to it.
+
+
+def thumbnails_of(
+    planes: NDArray[Any],
+    alpha: NDArray[Any] | None,
+    ranges: Sequence[Range],
+    scale: float,
+    side: int,
+) -> Tensor:
+    cells = (
+        Cell(plane, (0, 1), (0, 1), None if alpha is None else alpha[number, 0])
+        for number, plane in enumerate(planes)
+    )
+    sheets = (sample_cell(cell)[0] for cell in cells)
+    return torch.from_numpy(np.stack([thumbnail(x, ranges, scale, side)[0] for x in sheets]))
 
 
 def thumbnail(

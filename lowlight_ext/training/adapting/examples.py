@@ -9,11 +9,12 @@ from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence
 from lowlight_ext.networks.fluorescence import MEAN_CELL, Mean, Stack
+from lowlight_ext.networks.layers import shrink
 from lowlight_ext.noise import synthetic
 from lowlight_ext.noise.model import between_planes
 from lowlight_ext.training.adapting.pieces import Part
+from lowlight_ext.training.chance import Chance
 from lowlight_ext.training.fluorescence import events
-from lowlight_ext.training.fluorescence.chance import Chance
 
 _SIDE = 64
 _WITH_SPOTS = 0.4
@@ -34,6 +35,7 @@ class Batch(NamedTuple):
     """The mean of the other frames."""
     share: Tensor
     """Each patch's own in the mean of all frames."""
+    unrest: Tensor
     told: Tensor
 
     def denoised(self, network: Fluorescence) -> Tensor:
@@ -42,7 +44,12 @@ class Batch(NamedTuple):
         stack = Stack(around, between_planes(self.told), once=True) if depth > 1 else None
         mean = self.others.lerp(noisy[:, depth // 2, None], self.share)
         shares = self.share.expand(-1, 1, cells, cells)
-        return network(noisy.flatten(0, 1)[:, None], self.told, stack, Mean(mean, shares))
+        return network(
+            noisy.flatten(0, 1)[:, None],
+            self.told,
+            stack,
+            Mean(mean, shares, shrink(self.unrest, MEAN_CELL)),
+        )
 
 
 def draw(
@@ -75,6 +82,7 @@ def _example(rng: np.random.Generator, part: Part, reach: int, side: int, real: 
 
     own, mean = (noisy if real else goal)[middle], part.piece.means[not real][z, *area]
     others = mean + (mean - own) / max(frames - 1, 1)
+    unrest = part.piece.unrest[z, *area]
     if not real:
         if rng.random() < _WITH_SPOTS:
             # The starting weights have dimmed the real ones, and would pass that on.
@@ -90,7 +98,13 @@ def _example(rng: np.random.Generator, part: Part, reach: int, side: int, real: 
         noisy, others = goal + drawn[:-1], others + drawn[-1] / max(frames - 1, 1) ** 0.5
 
     flips, order = [a for a in (-2, -1) if rng.random() < 0.5], around[:: rng.choice([1, -1])]
-    middles = [each[None].flip(flips) for each in (goal[middle], weights, others)]
+    middles = [each[None].flip(flips) for each in (goal[middle], weights, others, unrest)]
     return Batch._make(
-        [noisy[order.tolist()].flip(flips), *middles, torch.full((1, 1, 1), 1 / frames), told]
+        [
+            noisy[order.tolist()].flip(flips),
+            *middles[:3],
+            torch.full((1, 1, 1), 1 / frames),
+            middles[3],
+            told,
+        ]
     )

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lowlight_ext.methods.fluorescence import frames
 from lowlight_ext.methods.fluorescence.defects import without_defects
 from lowlight_ext.methods.fluorescence.denoiser import KNEE
-from lowlight_ext.networks.fluorescence import compress
+from lowlight_ext.networks.fluorescence import MEAN_CELL, compress
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.noise.synthetic import probes_for
@@ -101,6 +102,12 @@ class Piece:
         """Of the noisy frames, and of their goals."""
         return self.planes.noisy.mean(0), self.planes.goal.mean(0)
 
+    @cached_property
+    def unrest(self) -> Tensor:
+        """Z×H×W, as the pipeline finds it."""
+        cells = frames.mean_of(frames.summed(self.planes.noisy, None, self.own.noise, None)).unrest
+        return F.interpolate(torch.from_numpy(cells), scale_factor=MEAN_CELL)[:, 0]
+
 
 @dataclass(frozen=True)
 class Part:
@@ -111,8 +118,8 @@ class Part:
 
     @property
     def pixels(self) -> int:
-        frames, depth, _, width = self.piece.shape
-        return frames * depth * len(self.rows) * width
+        count, depth, _, width = self.piece.shape
+        return count * depth * len(self.rows) * width
 
     @property
     def side(self) -> int:

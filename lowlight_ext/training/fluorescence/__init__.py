@@ -12,8 +12,8 @@ from lowlight_ext.networks.fluorescence import MEAN_CELL, Mean, Stack
 from lowlight_ext.networks.layers import box_blur
 from lowlight_ext.noise import spectrum
 from lowlight_ext.noise.model import between_planes
+from lowlight_ext.training.chance import Chance
 from lowlight_ext.training.fluorescence import examples, scenes
-from lowlight_ext.training.fluorescence.chance import Chance
 from lowlight_ext.training.fluorescence.specimens import Specimens, specimen
 from lowlight_ext.training.measured import measured
 from lowlight_ext.training.micrographs import Micrographs
@@ -23,15 +23,12 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 # Counts and sides. Small patches vary more, and large ones show the network all that it reaches.
 _BATCHES = [(12, 64), (12, 64), (12, 64), (6, 96)]
-_STEPS = 36_000
+_STEPS = 24_000
 _MICROGRAPHS = 128  # So many pieces are held at a time.
-_VOLUMES = 0.18  # The share of the batches that have neighbours along Z.
-_MOVIES, _MOVIES_OF_VOLUMES = 0.48, 0.2  # The shares of their examples that have a mean.
+_VOLUMES = 0.26  # The share of the batches that have neighbours along Z.
+_MOVIES, _MOVIES_OF_VOLUMES = 0.55, 0.5  # The shares of their examples that have a mean.
 _SPECKLED = 0.035
-_AGAINST_SHRINKING = (
-    0.2  # A change that comes out too small costs so much more, and too large less.
-)
-_FALSE_SPOTS = 0.12  # Their weight in blank fields. More leaves more noise there, and fewer spots.
+_FALSE_SPOTS = 0.24  # Their weight in blank fields. More leaves more noise there, and fewer spots.
 _NOISY, _CHECKED = 0.05, 16  # Noise against the range, and of how many pieces it is measured.
 
 
@@ -85,7 +82,7 @@ def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> T
         if depth > 1
         else None
     )
-    mean = Mean(batch.mean, (1 / batch.frames).expand(-1, 1, cells, cells))
+    mean = Mean(batch.mean, (1 / batch.frames).expand(-1, 1, cells, cells), batch.unrest)
     return model(batch.noisy.reshape(-1, 1, side, side), told, stack, mean)
 
 
@@ -110,7 +107,7 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         with torch.autocast(setting.device.type, enabled=False):
             batch = examples.draw(chance, pools.at(step), depth, side, movies, _SPECKLED)
         error = denoised(model, chance, batch) - batch.clean
-        weights = 1 + batch.emphasis.abs() - _AGAINST_SHRINKING * batch.emphasis * error.sign()
+        weights = 1 + batch.emphasis - batch.lean * error.sign()
         squares = (weights * error**2).mean((1, 2, 3))
         # On a log scale easy and hard patches count alike, down to a floor.
         least = 0.03 * batch.frames.flatten() ** -0.3

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext.noise import spectrum
-from lowlight_ext.training.fluorescence import optics
-from lowlight_ext.training.fluorescence.chance import Chance
+from lowlight_ext.training import optics
+from lowlight_ext.training.chance import Chance
 
 _MOST_HOT = 25
 

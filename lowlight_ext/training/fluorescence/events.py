@@ -6,12 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowlight_ext.training.fluorescence import optics, scenes, shapes
-from lowlight_ext.training.fluorescence.chance import Chance
+from lowlight_ext.networks.fluorescence import MEAN_CELL
+from lowlight_ext.networks.layers import box_blur, shrink
+from lowlight_ext.training import optics
+from lowlight_ext.training.chance import Chance
+from lowlight_ext.training.fluorescence import scenes, shapes
 
 _SPOTS_PER_PIXEL = 40 / 64**2  # At most.
 # Errors on them count this much more. More keeps their height, and makes more of noise.
 _ON_SPOTS, _ON_EVENTS = 3.0, 9.0
+_RARE = 0.12  # The share of changes that few other frames have.
 _CELLS, _POSES = 6, 4
 # In deviations after a matched filter. Noise alone often reaches the first, and seldom the second.
 _DOUBTFUL, _CLEAR = 3.5, 5.0
@@ -23,7 +27,17 @@ class Addition(NamedTuple):
     others: Tensor
     """What the mean of the other frames shows of it."""
     emphasis: Tensor
-    """How much more errors count there. It is negative where the frame has less than the mean."""
+    """How much more errors count there."""
+    unrest: Tensor
+    """The variance along time of the means of cells."""
+
+
+def unrest_between(chance: Chance, frame: Tensor, others: Tensor) -> Tensor:
+    """Guess an `Addition.unrest` from one frame, without giving away where that one differs."""
+    cells = shrink(frame - others, MEAN_CELL)
+    squares = (cells - box_blur(cells)).square()
+    usual = squares.lerp(box_blur(squares), chance.uniform(0.4, 1)) * chance.log_uniform(0.5, 4)
+    return usual * (chance.log_uniform(0.005, 1) ** chance.holds(_RARE))
 
 
 def other_frames(chance: Chance, plane: Tensor, stack_mean: Tensor) -> Tensor:
@@ -61,24 +75,26 @@ def activity(chance: Chance, deviations: Tensor) -> Addition:
     sizes = bodies.square().sum((2, 3), keepdim=True).sqrt() + 1
     noise = (bodies * deviations).sum((2, 3), True) / bodies.sum((2, 3), True).clamp_min(1e-3)
     clarity = chance.log_uniform(3, 25) * (0.4 * chance.normal(_CELLS, 1, 1)).exp()
-    active = chance.holds(0.55, _CELLS, 1, 1)
+    active = chance.holds(0.4, _CELLS, 1, 1)
     events = clarity * noise / sizes
     resting = events * chance.log_uniform(0.4, 5) * chance.holds(0.8)
     usual = events * chance.uniform(0, 0.3, _CELLS, 1, 1)
     fallen = chance.holds(0.15, _CELLS, 1, 1)
     now, mostly = (events * active).where(~fallen, usual), usual.where(~fallen, events * active)
     light, others = (((resting + each) * bodies).sum(1, keepdim=True) for each in (now, mostly))
-    return Addition(
-        light,
-        others,
-        _ON_EVENTS * (bodies * active * (1 - 2 * fallen)).sum(1, keepdim=True).clamp(-1, 1),
-    )
+    duty = chance.log_uniform(0.02, 0.3).where(chance.holds(1 - _RARE), 0.004)
+    duty = duty * (active | chance.holds(0.8, _CELLS, 1, 1))
+    unrest = (duty * shrink(events * bodies, MEAN_CELL) ** 2).sum(1, keepdim=True)
+    emphasis = _ON_EVENTS * (bodies * active).sum(1, keepdim=True).clamp_max(1)
+    return Addition(light, others, emphasis, unrest)
 
 
 def absent_spots(chance: Chance, deviations: Tensor) -> Addition:
     """Return spots that many other frames show, and this one does not."""
-    light, _, emphasis = dim_spots(chance, deviations, 1)
-    return Addition(0 * light, light * chance.uniform(0.3, 1), -emphasis)
+    light, _, emphasis, _ = dim_spots(chance, deviations, 1)
+    duty = chance.uniform(0.3, 1)
+    unrest = duty * (1 - duty) * shrink(light, MEAN_CELL) ** 2
+    return Addition(0 * light, light * duty, emphasis, unrest)
 
 
 def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:
@@ -87,7 +103,7 @@ def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:
     most, one = max(int(_SPOTS_PER_PIXEL * side**2), 1), (1, 1)
     counts = chance.log_uniform(most / 40, most / 3) * (1 + 2 * chance.holds(0.15))
     places = chance.uniform(0, side - 1, 2, 1, most)
-    sigma = chance.log_uniform(0.58, 1.9, *one) * (0.08 * chance.normal(1, most)).exp()
+    sigma = chance.log_uniform(0.56, 1.8, *one) * (0.08 * chance.normal(1, most)).exp()
     typical = chance.log_uniform(4, 11, *one) * (
         1 + chance.uniform(0, 4, *one) * chance.holds(0.2, *one)
     )
@@ -106,7 +122,7 @@ def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:
     light = shapes.gaussians(chance, paths, sigma, heights * shown, side)
 
     # Over many frames, a spot that wanders leaves a wide, faint cloud near it.
-    spread = chance.log_uniform(0.2, 8, *one) * chance.holds(0.65, *one)
+    spread = chance.log_uniform(0.3, 6, *one) * chance.holds(0.75, *one)
     wide = (sigma**2 + spread**2).sqrt()
     centres = places + chance.normal(2, 1, most) * spread[:, None]
     duty = chance.uniform(0, 1, 1, most).where(chance.holds(0.25, *one), 1.0)
@@ -114,4 +130,5 @@ def dim_spots(chance: Chance, deviations: Tensor, depth: int) -> Addition:
     others = shapes.gaussians(chance, centres, wide, faint, side)
     sure = ((clarity * shown[:, depth // 2, None] - _DOUBTFUL) / (_CLEAR - _DOUBTFUL)).clamp(0, 1)
     emphasis = shapes.gaussians(chance, places, sigma, 4 * sure * present, side).clamp_max(1)
-    return Addition(light, others, _ON_SPOTS * emphasis)
+    unrest = unrest_between(chance, light[:, depth // 2, None], others)
+    return Addition(light, others, _ON_SPOTS * emphasis, unrest)

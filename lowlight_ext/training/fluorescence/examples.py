@@ -6,16 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lowlight_ext.networks.fluorescence import compress
-from lowlight_ext.networks.layers import box_blur
+from lowlight_ext.networks.fluorescence import MEAN_CELL, compress, unrest_of
+from lowlight_ext.networks.layers import box_blur, shrink
 from lowlight_ext.noise import spectrum
+from lowlight_ext.training.chance import Chance
 from lowlight_ext.training.fluorescence import events, scenes, shapes
-from lowlight_ext.training.fluorescence.chance import Chance
 from lowlight_ext.training.fluorescence.detector import Detector, compressed
 
 # Added noise is at least this many times an image's own, which the network would learn to keep.
 _OVER_OWN_NOISE = 2.5
 _MOST_FRAMES = 250
+# An error towards the mean, or the ground, costs so much more and one away from it less. Otherwise
+# events would shrink and spots lag. More keeps more noise on them.
+_AGAINST_FADING, _AGAINST_SHRINKING, _AGAINST_LAGGING = 0.1, 0.2, 0.42
 _ABSENT = 0.15  # The share of movies with spots in other frames alone.
 
 
@@ -31,8 +34,12 @@ class Examples(NamedTuple):
     mean: Tensor
     frames: Tensor
     """How many are in the mean."""
+    unrest: Tensor
+    """As `Mean` has it."""
     emphasis: Tensor
-    """How much more errors count, where the height of something faint matters: see `Addition`."""
+    """How much more errors count, where the height or the place of something faint matters."""
+    lean: Tensor
+    """How much more again if the result is too low, and less if it is too high."""
     blank: Tensor
     """1 where there is nothing to see, and no mean."""
     floor: Tensor
@@ -81,6 +88,7 @@ def draw(
     for those, own in chance.some(speckled, list(~blank)):
         speckle = shapes.smooth_field(own, side, own.uniform(0, 0.6)) * own.log_uniform(1.5, 12)
         light[those] = (light[those] + speckle * deviations[those]).relu()
+    unrest = events.unrest_between(chance, light[middle], light[:, -1:])
     active = in_movie & (rng.random(chance.count) < 0.35)
     spotted = rng.random(chance.count) < np.where(
         blank, 0.5 + 0.3 * in_movie, 0.17 + 0.13 * in_movie
@@ -90,7 +98,13 @@ def draw(
     absent = chance.some(_ABSENT, list(in_movie))
     added += [(n, events.absent_spots(own, deviations[n])) for n, own in absent]
     empty = chance.tensor(blank & ~in_movie).view(-1, 1, 1, 1).expand_as(emphasis).float()
-    for those, addition in added:
+    lean, moves = 0 * emphasis, frames > 1
+    for number, (those, addition) in enumerate(added):
+        change = addition.light[:, addition.light.shape[1] // 2, None] - addition.others
+        against = _AGAINST_FADING if active.any() and not number else _AGAINST_LAGGING
+        away = against * (3 * change / deviations[those]).tanh()
+        lean[those] += addition.emphasis * away.where(moves[those], _AGAINST_SHRINKING)
+        unrest[those] += addition.unrest
         light[those, :-1] += addition.light
         light[those, -1:] += addition.others
         emphasis[those] += addition.emphasis
@@ -115,6 +129,8 @@ def draw(
         actual * expected.amin((1, 2, 3), keepdim=True),
         actual * (1 + detector.pulse_spread**2),
     )
+    by_chance = shrink(expected * actual, MEAN_CELL) * spectra[:, None, :1, :1] / MEAN_CELL**2
+    unrest = _as_found(chance, unrest, by_chance, frames)
     for those, own in chance.some(0.04, list(~blank)):
         knee = (
             1.5
@@ -135,12 +151,21 @@ def draw(
         noise / scale,
         mean / scale,
         frames,
+        unrest,
         emphasis,
+        lean,
         empty,
         floor / scale**2,
         gain / scale,
         spectra / variance[:, None, None],
     )
+
+
+def _as_found(chance: Chance, unrest: Tensor, by_chance: Tensor, frames: Tensor) -> Tensor:
+    """Add the scatter of a variance that comes from few frames, and the error of the noise's."""
+    spread = 2 / (9 * (frames - 1).clamp_min(1))
+    scatter = (1 - spread + spread.sqrt() * chance.normal(*unrest.shape[1:])).relu() ** 3
+    return unrest_of((unrest / (by_chance + 1e-9) + scatter) * (0.3 * chance.normal()).exp())
 
 
 def around(rng: np.random.Generator, count: int, depth: int) -> Tensor:

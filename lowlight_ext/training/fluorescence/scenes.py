@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lowlight_ext.networks.layers import shrink
-from lowlight_ext.training.fluorescence import optics, shapes
-from lowlight_ext.training.fluorescence.chance import Chance
+from lowlight_ext.training import optics
+from lowlight_ext.training.chance import Chance
+from lowlight_ext.training.fluorescence import shapes
 
 MARGIN = 4  # For what moves into view, or is blurred into it.
 _FRAMES_IN_A_MEAN = 16

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from lowlight_ext.training.fluorescence import optics
-from lowlight_ext.training.fluorescence.chance import Chance
+from lowlight_ext.training import optics
+from lowlight_ext.training.chance import Chance
 
 _MOST_DENSE = 0.12  # Spots for each pixel.
 
@@ -55,6 +55,16 @@ def gratings(chance: Chance, side: int) -> Tensor:
     pattern = (waves * chance.uniform(0.1, 0.5, 2, 1, 1) * chance.holds(0.7, 2, 1, 1)).sum(1, True)
     outline = chance.log_uniform(3, 40) * (smooth_field(chance, side, 14) + chance.uniform(0, 2))
     return _to_one((1 + pattern) * outline.sigmoid())
+
+
+def gravel(chance: Chance, side: int) -> Tensor:
+    """Return the log brightness of gravel, grass or cloth: grains with lit sides and dark gaps."""
+    size = chance.log_uniform(0.7, 2.5)
+    first, second, third = (smooth_field(chance, side, size * n) for n in (1, 1.5, 4))
+    gaps, relief = (-3 * second**2).exp(), first - first.roll(1, int(chance.rng.integers(2, 4)))
+    parts = first.tanh(), -2 * gaps, relief, third / 2
+    texture = sum((part * chance.uniform() for part in parts), torch.zeros_like(first))
+    return texture * chance.log_uniform(0.08, 0.7)
 
 
 def ramps(chance: Chance, side: int) -> Tensor:

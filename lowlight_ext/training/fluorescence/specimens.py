@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from lowlight_ext.training.noise import log_uniform
+from lowlight_ext.training.chance import log_uniform
 from lowlight_ext.training.sources import Picture
 
 _DEPTH, _SIDE = 10, 128

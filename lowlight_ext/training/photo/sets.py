@@ -41,6 +41,17 @@ class Sets:
     """A frame and its scene's reference."""
     noisy: ExampleSet | None
     """Noisy and clean, at one exposure."""
+    finished: ExampleSet
+    """Like `lit`, but they may be small, as they only teach tones."""
+    night: ExampleSet | None
+
+    @property
+    def references(self) -> ExampleSet:
+        return _references(self.pairs)
+
+
+def _references(pairs: ExampleSet) -> ExampleSet:
+    return Part(pairs, range(len(pairs)), slice(1, 2))
 
 
 def is_held_out(scene: int) -> bool:
@@ -70,14 +81,15 @@ def open_sets(setting: Setting) -> Sets:
         indices = [index for index, scene in numbers if wanted in (None, is_held_out(scene))]
         return Part(source, indices, slice(None)) if indices else None
 
+    def single(role: str) -> ExampleSet | None:
+        return part(Examples(setting.needs(role))) if role in setting.extra else None
+
     pairs = Examples(setting.needs("low"), setting.needs("high"))
-    lit = brackets = noisy = None
-    if "lit" in setting.extra:
-        lit = part(Examples(setting.needs("lit")))
+    lit, brackets, noisy = single("lit") or _references(pairs), None, None
     if setting.extra.keys() & {"noisy", "clean"}:
         noisy = part(Examples(setting.needs("noisy"), setting.needs("clean")))
     if "brackets" in setting.extra:
         scenes = bracketed_scenes(setting.extra["brackets"])
         numbers = [number for number, frames in enumerate(scenes) for _ in frames]
         brackets = part(Examples.of_files([pair for each in scenes for pair in each]), numbers)
-    return Sets(pairs, lit or Part(pairs, range(len(pairs)), slice(1, 2)), brackets, noisy)
+    return Sets(pairs, lit, brackets, noisy, single("finished") or lit, single("night"))

@@ -10,6 +10,10 @@ import torch
 from torch import Tensor
 
 
+def log_uniform(rng: np.random.Generator, lowest: float, highest: float) -> float:
+    return math.exp(rng.uniform(math.log(lowest), math.log(highest)))
+
+
 class Chance:
     """Draws a number for each of `count` examples, shaped to scale N×D×H×W planes.
 

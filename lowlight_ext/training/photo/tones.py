@@ -1,0 +1,171 @@
+"""The `photo` model's meter learns from small copies of whole photos."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.utils import parameters_to_vector
+
+from lowlight_ext import ops
+from lowlight_ext.networks import tones
+from lowlight_ext.networks.light import to_opponents
+from lowlight_ext.networks.meter import Meter
+from lowlight_ext.training.chance import Chance
+from lowlight_ext.training.patches import Patches
+from lowlight_ext.training.photo import scenes
+from lowlight_ext.training.photo.sets import Part, Sets
+from lowlight_ext.training.sources import ExampleSet
+from lowlight_ext.training.stage import Setting, Stage, one_cycle
+
+_STEPS = 7_000
+_COPY_SIDE, _COPIES = 80, 1024
+_JITTER = 0.25  # Without it, the meter learns the few bracketed scenes by heart.
+_JUMP = 3 / 255  # So much brighter a result may be for a quarter stop less light.
+_LEAST_LIFT, _MOST_LIFT = 1.9, 6  # Of a night photo's shadows, and of any of its pixels.
+_FOG = 4 / 255  # So far black may lie above the goal's.
+
+
+class _Kind(NamedTuple):
+    """Where some examples of a batch come from, and what is made of them."""
+
+    pool: Patches | None
+    make: Callable[[Chance, Tensor], Tensor]
+    examples: int
+    grainy: float = 0.3
+    """The share that is taken to have noise."""
+    error: float = 1
+    """Its weight in that term of the loss, like those that follow."""
+    shape: float = 1
+    colour: float = 0
+    night: float = 0
+
+
+def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
+    def pool(source: ExampleSet, number: int) -> Patches:
+        return Patches(source, [setting.seed, 0, number], _small_copy, size=_COPIES, slowness=4)
+
+    pairs, lit, finished = (
+        pool(sets.pairs, 0),
+        pool(_bright(sets.lit), 1),
+        pool(_bright(sets.finished), 2),
+    )
+    brackets = pool(sets.brackets, 3) if sets.brackets else None
+    kinds = [
+        _Kind(pairs, scenes.paired, 10, grainy=1, error=0.6, shape=6, colour=2),
+        _Kind(finished, scenes.as_they_are, 5, error=1.1),
+        _Kind(lit, scenes.as_they_are, 2, error=1.1),
+        _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.1),
+        _Kind(finished, scenes.underexposed, 6, error=0.6, colour=2.6),
+        _Kind(lit, scenes.underexposed, 1, error=0.6, colour=2.6),
+        _Kind(finished, scenes.backlit, 2, error=1.3),
+        _Kind(brackets, scenes.bracketed, 12, error=2.2, shape=3),
+        _Kind(pool(sets.night, 4) if sets.night else None, scenes.at_night, 7, colour=0.5, night=1),
+    ]
+    kinds = [kind for kind in kinds if kind.pool]
+    rows = [kind[3:] for kind in kinds for _ in range(kind.examples)]
+    numbers = torch.tensor(rows, dtype=torch.float32, device=setting.device).T
+
+    def loss(step: int, rng: np.random.Generator) -> dict[str, Tensor]:
+        with torch.autocast(setting.device.type, enabled=False):
+            parts = []
+            for source, make, count, *_ in kinds:
+                assert source is not None
+                copies = torch.stack([source.example(step, rng) for _ in range(count)])
+                chance = Chance(rng, count, setting.device)
+                parts.append(make(chance, _views(chance, copies.to(setting.device).float())))
+            batch = torch.cat(parts)
+            others = batch[kinds[0].examples :]
+            scenes.spoilt(Chance(rng, len(others), setting.device), others)
+            chance = Chance(rng, len(batch), setting.device)
+            noisy, spread = chance.uniform(0, 1, 1) < numbers[0, :, None], 1 - numbers[0, :, None]
+            dither = noisy * (chance.normal(1) * (0.4 + spread)).exp() * 1.3 / 255
+            jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.first.in_features)
+            return _losses(model, batch, dither, jitter, numbers[1:])
+
+    return Stage("tones", model, loss, _STEPS, one_cycle(2e-3))
+
+
+def result_of(
+    model: Meter, thumbnails: Tensor, pixels: Tensor, dither: Tensor, jitter: Tensor | None = None
+) -> tuple[Tensor, tones.Tones]:
+    chosen = model.tones(model(thumbnails, dither, jitter))
+    with torch.no_grad():
+        around = tones.surroundings(tones.levelled(thumbnails, *chosen[:2]))
+    nodes = tones.curves(chosen, tones.steepest(1 / 255, dither), around)
+    return tones.toned(tones.levelled(pixels, *chosen[:2]), nodes), chosen
+
+
+def _losses(
+    model: Meter, pairs: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
+) -> dict[str, Tensor]:
+    (low, goal), (of_error, of_shape, of_colour, night) = pairs.split(3, dim=1), weights
+    # Every second pixel has the contrast of the whole, at a quarter of the cost.
+    pixels, goal, some = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2], np.s_[::3]
+    darker = scenes.exposed(low[some], low.new_tensor(2**-0.25))
+    both, chosen = result_of(
+        model,
+        torch.cat([low, darker]),
+        torch.cat([pixels, darker[..., ::2, ::2]]),
+        torch.cat([dither, dither[some]]),
+        torch.cat([jitter, jitter[some]]),
+    )
+    result, dimmer = both.split([len(low), len(darker)])
+    jumps = (dimmer - result[some]).mean((1, 2, 3))
+    errors = (result - goal).square().mean((1, 2, 3))
+    # The photographer's exposure is a guess. Without it, the shape of the curve is not.
+    means = [each.mean((1, 2, 3), keepdim=True) for each in (goal, result)]
+    matched = result * (means[0] / means[1].clamp_min(0.02))
+    shapes = ((matched - goal).square().mean((1, 2, 3)) + 1e-5).sqrt()
+    colours = to_opponents(matched - goal)[:, 1:].square().mean((1, 2, 3)).add(1e-5).sqrt()
+    grey = pixels.mean(1, keepdim=True)
+
+    def mean_where(values: Tensor, where: Tensor) -> Tensor:
+        return (values.mean(1, keepdim=True) * where).sum((1, 2, 3)) / (where.sum((1, 2, 3)) + 1e-3)
+
+    darkest, shade = grey <= scenes.quantile(grey, 0.012), (grey > 0.04) & (grey < 0.25)
+    fog = (mean_where(result - goal, darkest) - _FOG).relu()
+    unlifted = (_LEAST_LIFT - mean_where(result, shade) / (mean_where(pixels, shade) + 1e-6)).relu()
+    steep = (result.mean(1, keepdim=True) - _MOST_LIFT * grey - 1 / 255).relu().mean((1, 2, 3))
+    return {
+        # The root prefers one good guess to a compromise, and so leaves a well-lit photo alone.
+        "error": 0.8 * (of_error * (errors + 1e-5) ** 0.38).mean(),
+        "shape": (of_shape * shapes).mean() / 2,
+        "ssim": 0.15 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
+        "fog": ((0.25 + 1.2 * night) * fog).mean(),
+        "colour": (of_colour * colours).mean(),
+        "night": 0.3 * (night * (unlifted + 150 * steep)).mean(),
+        "jump": 4 * (jumps - _JUMP).relu().mean(),
+        "decay": 1e-5 * parameters_to_vector(model.parameters()).square().sum(),
+        # What one exposure can do is left to it.
+        "lift": 0.002 * (chosen.lift.sum(1) + chosen.toe.sum(1)).mean(),
+    }
+
+
+def _bright(source: ExampleSet) -> ExampleSet:
+    """Leave out what is dark or backlit by design, unless all is."""
+    brightness = []
+    for picture in (source[index][0] for index in range(len(source))):
+        levels = picture.pixels[::4, ::4] / picture.white
+        shadows = np.quantile(levels.max(axis=2), scenes.SHADOWS)
+        brightness.append(min(levels.mean() / scenes.WELL_EXPOSED, shadows / scenes.LEAST_SHADOWS))
+    return Part(
+        source,
+        np.flatnonzero(brightness >= min(np.max(brightness), np.float64(1))).tolist(),
+        slice(None),
+    )
+
+
+def _small_copy(example: Tensor) -> Tensor:
+    return F.interpolate(example[None], (_COPY_SIDE,) * 2, mode="bilinear", antialias=True)[0]
+
+
+def _views(chance: Chance, copies: Tensor) -> Tensor:
+    """Return a thumbnail of most of each picture."""
+    sizes = chance.uniform(0.55, 1.25, 1, 1, 2).clamp_max(1)
+    steps = torch.linspace(-1, 1, tones.THUMBNAIL, device=chance.device)
+    grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
+    places = grid * sizes + (1 - sizes) * chance.uniform(-1, 1, 1, 1, 2)
+    return F.grid_sample(copies, places, align_corners=True, padding_mode="border")
