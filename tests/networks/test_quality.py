@@ -53,7 +53,13 @@ def test_lol_validation(data, model, floors):
     assert (means >= floors).all(), means
 
 
+@pytest.mark.xfail(strict=True, reason="three with a mean under 85 are lifted, to 16 to 22 dB")
 def test_well_lit_photos_come_back(data):
+    for _, high in pairs(data / "lol/val/low", data / "lol/val/high"):
+        assert psnr(enhance(high), high, 255) >= 35
+
+
+def test_well_exposed_photos_come_back(data):
     for _, high in pairs(data / "lol/val/low", data / "lol/val/high"):
         # Those that are dim rise.
         assert psnr(enhance(high), high, 255) >= 35 or high.mean() < 255 * WELL_EXPOSED

@@ -135,6 +135,15 @@ def test_dim_histology_is_brightened():
     assert enhance((data.immunohistochemistry()[::2, ::2] * 0.45).astype(np.uint8)).mean() > 110
 
 
+@pytest.mark.xfail(
+    strict=True, reason="the meter takes away only a part of the floor: 16 and 26.9 dB"
+)
+@pytest.mark.parametrize("make", [dark_photo, lambda: data.astronaut()[::4, ::4]])
+def test_the_black_of_video_is_black(make):
+    frame = (make() * (219 / 255) + 16).round().astype(np.uint8)
+    assert psnr(enhance(frame), enhance(make()), 255) > 27
+
+
 def test_the_black_of_a_dark_video_is_black():
     photo = data.astronaut()[::4, ::4] // 5
     frame = (photo * (219 / 255) + 16).round().astype(np.uint8)
