@@ -129,7 +129,7 @@ def _deviations(samples: NDArray[np.float32]) -> NDArray[np.float64]:
     patches = windows.reshape(len(samples), -1, *windows.shape[-2:]).astype(np.float64)
     patches = patches[:, np.isfinite(patches).all(axis=(0, 2, 3))]
     few = patches[:, :: -(-patches.shape[1] // _PATCHES) or 1]
-    return np.array([model.deviation for model, _ in estimator.estimate_evenly(list(few))])
+    return estimator.deviations_of(list(few))
 
 
 def _hint(cell: Cell) -> float | None:

@@ -187,24 +187,23 @@ def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values)
     return replace(model, deviation=model.deviation * of_all**0.5, gain=model.gain * of_gain)
 
 
-def estimate_evenly(kinds: Sequence[Values]) -> list[tuple[NoiseModel, float]]:
+def deviations_of(kinds: Sequence[Values]) -> Values:
     """Read several kinds of N×32×32 patches in one batch, each as if its level did not matter.
 
-    Each model comes with the doubt of its log variance. A kind that is mostly blank has no noise.
+    A kind that is mostly blank has no noise.
     """
     varied = [each[_varies(each)] for each in kinds]
     varied = [
         some[: len(some) * (2 * len(some) > len(every))]
         for some, every in zip(varied, kinds, strict=True)
     ]
-    found, ends = [(NoiseModel(0), 0.0)] * len(kinds), np.cumsum([len(each) for each in varied])
+    found, ends = np.zeros(len(kinds)), np.cumsum([len(each) for each in varied])
     if ends[-1]:
         parts = (np.split(each, ends[:-1]) for each in read(np.concatenate(varied)))
         for number, (logs, doubts) in enumerate(zip(*parts, strict=True)):
             if len(logs):
                 zeros = np.zeros(len(logs))
-                model = replace(fit(logs, doubts, zeros, zeros + 1, zeros > 0), gain=0.0)
-                found[number] = model, float(np.median(doubts[:, 0]))
+                found[number] = fit(logs, doubts, zeros, zeros + 1, zeros > 0).deviation
     return found
 
 
