@@ -11,7 +11,7 @@ from scenes import largest_difference, psnr
 
 from lowlight_ext import Recipe, enhance, enhance_file, read_record, train
 
-RELEASES = [Path(__file__).parent / name for name in ("0.1.0", "format-2", "format-3")]
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/results.npz"))
 RELEASE, FORMAT_2 = RELEASES[:2]
 
 
