@@ -16,7 +16,7 @@ test: .venv/built .venv/dev
 
 # The file tests, with each library that they use at the lower bound in pyproject.toml.
 test-oldest: .venv/built .venv/dev
-	$(BIN)/python tests/requirements.py --oldest formats > .venv/oldest.txt
+	$(BIN)/python tests/requirements.py --oldest formats video > .venv/oldest.txt
 	rm -rf build/oldest
 	$(BIN)/pip install --quiet --no-deps -t build/oldest -r .venv/oldest.txt
 	PYTHONPATH=$(CURDIR)/build/oldest $(BIN)/pytest tests/formats tests/runs tests/test_cli.py
@@ -113,9 +113,9 @@ gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built
 		-Ccmake.define.LOWLIGHT_EMULATION=ON -Ccmake.define.LOWLIGHT_STRICT=$(STRICT)
 	touch $@
 
-# The tests and mypy need the readers of the extra `formats`.
+# The tests and mypy need the readers of the extras `formats` and `video`.
 .venv/dev: .venv/tools
-	$(BIN)/python tests/requirements.py formats > .venv/formats.txt
+	$(BIN)/python tests/requirements.py formats video > .venv/formats.txt
 	$(BIN)/pip install --quiet --group dev -r .venv/formats.txt
 	touch $@
 

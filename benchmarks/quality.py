@@ -7,8 +7,16 @@ import quality_micrographs
 import quality_noise
 import quality_photos
 import quality_stacks
+import quality_video
 
-PARTS = quality_photos, quality_micrographs, quality_noise, quality_stacks, quality_adapted
+PARTS = (
+    quality_photos,
+    quality_video,
+    quality_micrographs,
+    quality_noise,
+    quality_stacks,
+    quality_adapted,
+)
 SECTIONS = {name: section for part in PARTS for name, section in part.SECTIONS.items()}
 
 if __name__ == "__main__":

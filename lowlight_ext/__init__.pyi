@@ -1,12 +1,14 @@
 from . import metrics, ops
 from .pipeline.api import analyze, enhance
 from .pipeline.recipe import Recipe
+from .pipeline.stream import Stream
 from .runs.api import analyze_files, enhance_file, read_record
 from .training import train, verdict
 from .version import __version__
 
 __all__ = [
     "Recipe",
+    "Stream",
     "__version__",
     "analyze",
     "analyze_files",

@@ -6,7 +6,7 @@ from pathlib import Path
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
     "photo": "443e5d53eac2",
-    "fluorescence": "38496f24817f",
+    "fluorescence": "276bff12b85f",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }

@@ -182,13 +182,13 @@ def test_an_error_is_one_message_and_changes_nothing(tmp_path, capsys, command, 
 @pytest.mark.parametrize("command", ["enhance -o out", "info"])
 def test_a_source_that_is_missing_or_empty_stops_no_other(tmp_path, capsys, command):
     (tmp_path / "empty").mkdir()
-    (tmp_path / "low/a.NEF").touch()
+    (tmp_path / "low/a.psd").touch()
     assert run(f"{command} missing.tif empty low") == 1
     out, error = capsys.readouterr()
     assert "a.png" in out
     assert "2 of 4 files failed:\nempty holds no images" in error
     assert "missing.tif does not exist" in error
-    assert "raw files, which must be developed" in error
+    assert "a format that cannot be read" in error
     assert (tmp_path / "out/a.png").exists() == (command != "info")
 
 

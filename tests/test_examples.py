@@ -35,7 +35,9 @@ def test_example(path, monkeypatch):
     assert CLAIMS[path.stem](runpy.run_path(str(path)))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/arrays.md", "docs/files.md", "docs/ops.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{x}.md" for x in ("arrays", "files", "ops", "video"))]
+)
 def test_python_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Image.fromarray(dark_photo()).save("night.jpg")

@@ -65,7 +65,8 @@ def windows() -> Guest:
 
     project, groups = PYPROJECT["project"], PYPROJECT["dependency-groups"]
     torch = [each for each in groups["build"] if each.startswith("torch")]
-    needs = [*project["dependencies"], *project["optional-dependencies"]["formats"], *torch]
+    extras = project["optional-dependencies"]
+    needs = [*project["dependencies"], *extras["formats"], *extras["video"], *torch]
     install(prefix / "Lib/site-packages", "windows", *needs, *groups["test"], "pip")
     # Under Wine, Python fails to start if a standard stream is a file.
     wine = "bash", "-o", "pipefail", "-c", 'true | wine "$@" 2>&1 | cat', "bash"

@@ -64,7 +64,7 @@ struct PhotoOutput {
   Slicing slicing;              // With a depth of 1, there are no tones.
   std::array<float, 2> scales;  // Of the source, and of the result.
   std::array<float, 3> black, factors;
-  float leak;
+  float leak, most_raised;
 };
 
 // The next have planes of one channel with dense rows, as methods/fluorescence has them.

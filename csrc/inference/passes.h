@@ -56,7 +56,8 @@ inline void photo_output(const GivenPixels& source, const std::optional<py::caps
                          const std::optional<py::capsule>& changed, const py::capsule& mixing,
                          const py::capsule& grid, const GivenPixels& out, int64_t top, int64_t left,
                          std::array<double, 4> place, std::array<float, 2> scales,
-                         std::array<float, 3> black, std::array<float, 3> factors, float leak) {
+                         std::array<float, 3> black, std::array<float, 3> factors, float leak,
+                         float most_raised) {
   const Pixels from = photo("source", source, false), to = photo("out", out, true);
   const bool inside = top <= from.height - to.height && left <= from.width - to.width;
   require(from.count == to.count && top >= 0 && left >= 0 && inside, "out",
@@ -71,9 +72,10 @@ inline void photo_output(const GivenPixels& source, const std::optional<py::caps
   };
   // The slicer trusts that a level lies between black and white.
   for (size_t c = 0; c < 3; ++c) {
-    require(black[c] >= 0 && black[c] < 1, "black", "must be from 0 to under 1");
+    require(black[c] > -1 && black[c] < 1, "black", "must be between -1 and 1");
     require(factors[c] > 1e-3f && factors[c] < 1e3f, "factors", "must be near 1");
   }
+  require(most_raised >= 1, "most_raised", "must be at least 1");
   require(leak >= 0 && leak <= 1, "leak", "must be from 0 to 1");
   const dlpack::Header& nodes = dlpack::header(grid);
   require(dlpack::device(nodes).type == dlpack::kCpu, "grid", "must be on the CPU");
@@ -91,7 +93,8 @@ inline void photo_output(const GivenPixels& source, const std::optional<py::caps
                        scales,
                        black,
                        factors,
-                       leak};
+                       leak,
+                       most_raised};
   const py::gil_scoped_release no_gil;
   inference().photo_output(op);
 }

@@ -23,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--model", help="a name or a weights file")
     _add_overwrite(demo)
 
-    enhance = command("enhance", "enhance files, OME-Zarr stores, or folders of them")
+    enhance = command("enhance", "enhance images, videos, OME-Zarr stores, or folders of them")
     _add_files(enhance, "a file, whose suffix picks the format, or a folder")
     enhance.add_argument("--recipe", type=Path, help="apply the result of `lowlight analyze`")
     enhance.add_argument("--suffix", help="of the files written into a folder, such as .ome.tif")

@@ -33,7 +33,7 @@ WORK_KEY = "work"  # In a stored record: digests of the input and the settings, 
 
 Record = dict[str, Any]
 Work = dict[str, str]
-Kind = Literal["picture", "tiff", "imagej", "ome-tiff", "ome-zarr", "instrument"]
+Kind = Literal["picture", "tiff", "imagej", "ome-tiff", "ome-zarr", "instrument", "video"]
 Colour = tuple[int, int, int]
 """Red, green and blue, from 0 to 255."""
 PRIMARIES: tuple[Colour, ...] = ((255, 0, 0), (0, 255, 0), (0, 0, 255))
@@ -163,6 +163,8 @@ class Document:
     """All the files of a set, if its planes lie in several."""
     left_out: tuple[str, ...] = ()
     """What else the file holds that a user would miss."""
+    from_camera: bool = False
+    """Whether its format says so, as Exif would."""
 
     def tint(self, output: "Output") -> Colour | None:
         """Return the colour in which a palette showed the values, if the result can have one."""
@@ -185,6 +187,8 @@ class Output:
     """Whether display ranges and value calibrations of the source no longer hold."""
     note: Callable[[str], None] = warn
     """Is told what the format has no room for."""
+    planned: Callable[[], Record] = dict
+    """Gives the record as far as it is known before `fill`, for a header that cannot wait."""
 
 
 def parse_record(text: object) -> Record | None:

@@ -36,4 +36,6 @@ def _bare_native(document: Document) -> Any:
     if document.kind == "imagej":
         kept = {key: value for key, value in native.metadata.items() if key in _IMAGEJ_KEYS}
         return native._replace(metadata=kept)
+    if document.kind == "video":
+        return native._replace(tags=None)
     return None  # The writer then describes the series anew.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from lowlight_ext.formats.document import Document, Output
 from lowlight_ext.formats.errors import ContentError
@@ -49,25 +49,31 @@ class Format:
     other_suffixes: tuple[str, ...] = ()
     """Other kinds of files have these too, so they are no reason to expect this format."""
 
+    extra: str = "formats"
+    """That of lowlight-ext which brings its library."""
+
     @property
     def may_be_gzipped(self) -> bool:
         return any(suffix.endswith(".gz") for suffix in self.other_suffixes)
 
     @property
     def reader(self) -> Reader:
+        return self._imported(self.reader_module)
+
+    @property
+    def writer(self) -> Writer:
+        return self._imported(self.writer_module)
+
+    def _imported(self, module: str | None) -> Any:
         try:
-            return importlib.import_module(f"{__package__}.{self.reader_module}")
+            return importlib.import_module(f"{__package__}.{module}")
         except ModuleNotFoundError as error:
             if error.name == "pylibCZIrw" and sys.version_info >= (3, 14):
                 raise ContentError("CZI needs Python 3.13 or older, for pylibCZIrw") from error
             raise ContentError(
                 f"{self.name} needs the package {error.name}: install lowlight-ext with its extra "
-                '`formats`, as in pip install ".[formats]"'
+                f'`{self.extra}`, as in pip install ".[{self.extra}]"'
             ) from error
-
-    @property
-    def writer(self) -> Writer:
-        return importlib.import_module(f"{__package__}.{self.writer_module}")
 
 
 def is_zarr(path: Path) -> bool:
@@ -115,11 +121,27 @@ def _picture(
     return Format(name, suffixes, claims, "photos.reader", writer, (written_as, *_LOSSLESS))
 
 
+def _video(name: str, suffixes: tuple[str, ...], start: bytes) -> Format:
+    modules = "video.reader", "video.writer"
+    return Format(name, suffixes, _starts(start), *modules, (suffixes[0],), extra="video")
+
+
+def _is_raw(path: Path, head: bytes) -> bool:
+    """Most are TIFFs, with no mark of their own."""
+    if not (_is_tiff(path, head) and _named(path, *RAW_SUFFIXES)) or _has_raw_mark(path, head):
+        return _has_raw_mark(path, head)
+    import tifffile  # It is slow to load.
+
+    with tifffile.TiffFile(path) as file:
+        return any(name in file.pages.first.tags for name in ("Make", "DNGVersion"))
+
+
+RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".cr2", ".cr3", ".arw", ".orf", ".rw2", ".raf", ".pef")
 _LOSSLESS = (".png", ".ome.tif")
 _MRC_SUFFIXES = (".mrc", ".mrcs", ".st", ".ali", ".rec")
 _is_jp2 = _starts(rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51")
 _is_tiff = _starts(rb"II[*+]\0|MM\0[*+]")
-_is_raw = _starts(rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |\0MRM|FOVb")
+_has_raw_mark = _starts(rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |\0MRM|FOVb")
 _is_avif = _starts(rb"....ftyp(.{4}){0,8}avi[fs]")
 _is_heif = _starts(rb"....ftyp(.{4}){0,8}(hei[cxms]|mif1)")
 
@@ -128,6 +150,7 @@ FORMATS = (
     _picture("JPEG", (".jpg", ".jpeg"), _starts(rb"\xff\xd8\xff"), ".jpg", writable=True),
     _picture("WebP", (".webp",), _starts(rb"RIFF....WEBP"), ".webp", writable=True),
     _picture("BMP", (".bmp",), _starts(rb"BM.{12}[\x0c-\x7c]\0\0\0"), ".bmp", writable=True),
+    Format("camera raw", RAW_SUFFIXES, _is_raw, "photos.raw", None, (".tif",)),
     Format(
         "TIFF",
         (".tif", ".tiff", ".btf"),
@@ -162,6 +185,11 @@ FORMATS = (
     Format("HEIC", (".heic", ".heif", ".hif"), _is_heif, "photos.heif", None, (".jpg", *_LOSSLESS)),
     _picture("JPEG 2000", (".jp2", ".j2k", ".jpx"), _is_jp2, ".png"),
     _picture("GIF", (".gif",), _starts(rb"GIF8[79]a"), ".png"),
+    _video("MOV", (".mov",), rb"....(ftypqt|moov|mdat|wide|free|skip|pnot)"),
+    _video("MP4", (".mp4", ".m4v"), rb"....ftyp(?!M4[ABP])"),
+    _video("WebM", (".webm",), rb"\x1aE\xdf\xa3.{0,40}webm"),
+    _video("MKV", (".mkv",), rb"\x1aE\xdf\xa3"),
+    _video("AVI", (".avi",), rb"RIFF....AVI "),
     # Last, as their marks are short and lie where other formats have data.
     Format(
         "DeltaVision",
@@ -178,11 +206,10 @@ FORMATS = (
     ),
 )
 READABLE = tuple(suffix for each in FORMATS for suffix in each.suffixes)
-OFFERED = (*READABLE, *(suffix for each in FORMATS for suffix in each.other_suffixes))
-"""What a file dialog lists."""
+_STILL = [each for each in FORMATS if each.extra != "video"]
+OFFERED = tuple(suffix for each in _STILL for suffix in each.suffixes + each.other_suffixes)
+"""What a viewer's file dialog lists. A video's frames can only be read in order."""
 WRITABLE = tuple(suffix for each in FORMATS if each.writer_module for suffix in each.suffixes)
-RAW_SUFFIXES = (".dng", ".nef", ".nrw", ".cr2", ".cr3", ".arw", ".orf", ".rw2", ".raf", ".pef")
-RAW_REFUSAL = "it is a camera's raw file: develop it into a 16-bit TIFF first"
 
 
 def format_of(path: Path) -> Format:
@@ -194,8 +221,6 @@ def format_of(path: Path) -> Format:
             head = zlib.decompressobj(_GZIP).decompress(head, _HEAD_BYTES)
         except zlib.error as error:
             raise ContentError("it is a damaged gzip file") from error
-    if _is_raw(path, head):
-        raise ContentError(RAW_REFUSAL)
     for each in possible:
         if each.claims(path, head):
             return each

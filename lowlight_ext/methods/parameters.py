@@ -3,8 +3,10 @@
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, Self
+
+import numpy as np
 
 from lowlight_ext.options import Options
 
@@ -14,6 +16,11 @@ def bounded(
 ) -> Any:
     """Declare a finite number, or `count` of them. With a default of None, it may be that too."""
     return field(default=default, metadata={"limits": (least, most), "count": count})
+
+
+def flag(default: Any = MISSING) -> Any:
+    """Declare 0 or 1."""
+    return field(default=default, metadata={"limits": (0, 1), "count": 0, "flag": True})
 
 
 def _checked(name: str, value: Any, least: float, most: float) -> float:
@@ -54,6 +61,16 @@ class Parameters(Mapping[str, Any]):
     def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
         """Turn what an earlier format stored into fields that give the same pixels today."""
         return stored
+
+    def towards(self, other: Self, share: float) -> Self:
+        """Return those that lie this `share` of the way to the `other`. Flags are the other's."""
+        between = {}
+        for each in fields(self):
+            old, new = self[each.name], other[each.name]
+            if old is not None and new is not None and old != new and not each.metadata.get("flag"):
+                value = np.add(old, share * np.subtract(new, old)).clip(*each.metadata["limits"])
+                between[each.name] = value.tolist()
+        return replace(other, **between)
 
     def denoises(self) -> bool:
         """Return whether `denoise` has any effect under these parameters."""

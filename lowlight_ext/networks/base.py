@@ -35,7 +35,7 @@ class Network(nn.Module):
 
 def grown(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """Fill a tensor up to `shape` with zeros."""
-    result = tensor.new_zeros(*shape)
+    result = tensor.new_zeros(tuple(shape))
     result[tuple(map(slice, tensor.shape))] = tensor
     return result
 

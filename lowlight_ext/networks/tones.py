@@ -21,6 +21,7 @@ KNOTS, _FIRST_KNOT, _KNOT_STEP = 8, -3.0, 0.65  # In the logarithm of a level ov
 _WIDEST_STEP = 9.5 / 255  # What one step of clean data may become.
 _STEEPEST = 200
 LEAK = 0.06  # The slope below the black level, which keeps the order of what lies there.
+MOST_RAISED = 3  # The slope at 0 of a negative black level, so that 0 stays 0.
 FAINTEST = 1e-7  # Less light has no colour.
 _HIGHLIGHTS = 0.17  # The least slope of the light, which keeps lamps distinct.
 _LEAST_CONTRAST = 0.3  # The share that a lifted region keeps. Less lifts more, and looks flat.
@@ -37,7 +38,7 @@ class Tones(NamedTuple):
     """Each is N×something. Gains are natural logarithms of factors of the light."""
 
     black: Tensor
-    """The level of each colour that becomes 0."""
+    """The level of each colour that becomes 0. It is negative where a camera cut noise off."""
     balance: Tensor
     """The gain of each colour in a very dark photo. They add up to 0."""
     exposure: Tensor
@@ -51,6 +52,10 @@ class Tones(NamedTuple):
     """How far a pixel takes the lift of its surroundings, and so keeps its contrast with them."""
     saturation: Tensor
     """The logarithm of its change, in the deepest shadows, everywhere, and in the highlights."""
+
+
+SCALED = ("black", "balance", "exposure", "toe", "lift")
+"""The fields of which a share gives that share of the effect."""
 
 
 def neutral(like: Tensor) -> Tones:
@@ -88,19 +93,16 @@ def position_of(levels: Tensor) -> Tensor:
 def levelled(pixels: Tensor, black: Tensor, balance: Tensor) -> Tensor:
     """Take away the black level, and balance the colours in a way that keeps white."""
     black, factors = black[..., None, None], balance[..., None, None].exp()
-    pixels = ((pixels - black) / (1 - black)).maximum(LEAK * pixels)
+    pixels = ((pixels - black) / (1 - black)).clamp(LEAK * pixels, MOST_RAISED * pixels)
     return pixels * factors / (1 + (factors - 1) * pixels)
 
 
 def at_strength(tones: Tones, strength: float, shadows: float) -> Tones:
     """Below 1 each option takes a share of what the meter chose. More strength adds to it."""
     share, more = min(strength, 1), min(strength - 1, 8)
+    tones = tones._replace(**{name: share * getattr(tones, name) for name in SCALED})
     return tones._replace(
-        black=share * tones.black,
-        balance=share * tones.balance,
-        exposure=share * tones.exposure + _STRONGER * max(more, 0),
-        toe=share * tones.toe,
-        lift=share * min(shadows, 1) * tones.lift,
+        exposure=tones.exposure + _STRONGER * max(more, 0), lift=min(shadows, 1) * tones.lift
     )
 
 

@@ -27,6 +27,10 @@ _HABITS = estimator.Habits(
     costs=(np.log(_KNEES / _USUAL_KNEE) / _KNEE_SPREAD) ** 2 / 2,
 )
 _OF_GREY = _HABITS._replace(scatter=0.4, sure=0.15, leaning=40)
+# How many times the variance of the colours the brightness has: in most cameras' noise at most, and
+# from JPEG's worst to a lawn. Of that, only grain that is unmistakable is believed.
+_OF_CAMERAS, _COLOURLESS = 25, (110, 220)
+_ROUNDED = 0.06 / 255**2  # Colours that vary less were flattened, and say nothing of the noise.
 _BURNT = 0.97
 _DARKEST_FLAT = 8 / 255  # Below it, JPEG flattens even a noisy patch.
 _FLAT = (
@@ -108,7 +112,13 @@ def measure(patches: NDArray[np.float32]) -> PhotoNoise:
             other = estimator.fit(plain, unsure, shot / read, worth, worth < 0, _OF_GREY)
             model = max(model, other, key=lambda each: each.variance(shot / read).mean())
         lines[plane, 1:], spectra[plane] = (model.deviation**2, model.gain), model.spectrum
-    # However doubtful the brightness is, it has no less noise than the colours.
     bright, *coloured = lines[:, 1:] @ (read.mean(), shot.mean())
-    lines[0] *= max(np.mean(coloured) / max(bright, 1e-300), 1)
+    least, most = np.mean(coloured), bright
+    of_colours = max(least, _ROUNDED)
+    if not grey and bright > _COLOURLESS[0] * of_colours:
+        strict = estimator.fit(logs[:, 0], doubts[:, 0], shot / read, worth, worth < 0, _OF_GREY)
+        doubted = np.interp(bright / of_colours, _COLOURLESS, (_COLOURLESS[0], _OF_CAMERAS))
+        most = max(doubted * of_colours, np.mean(strict.variance(shot / read) * read))
+    # However doubtful the brightness is, it has no less noise than the colours.
+    lines[0] *= max(min(bright, most), least) / max(bright, 1e-300)
     return PhotoNoise(believed * lines, spectra)

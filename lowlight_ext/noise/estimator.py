@@ -32,11 +32,14 @@ _MOST_SATURATED = 0.02  # Of a patch. Its noise is then less than its level woul
 _SLOPES = np.geomspace(2e-4, 300, 40)
 _LEAST_DOUBT = 0.06  # In log variance, for what the model's straight line cannot follow.
 _CALM = 0.1  # The share of the weight that caps the line.
+_SURELY = 2  # So many doubts above its reading, a patch has no noise.
 _WITNESSES = 24  # Patches err alike, so all of them together are worth no more than so many.
 _CAUTION = 0.35  # The chance that the true gain is lower than the one that is taken.
 _ALIKE = 0.5  # In log variance. A patch further from the line says little of the spectrum.
 _WITH_FIXED_PATTERN = 1.4  # The most variance, against that which changes from frame to frame.
-_DOUBTFUL = (0.18, 0.4)  # Over these doubts of the log variance, ever less noise is believed.
+# Over so much doubt of the log variance beyond the usual, ever less noise is believed. Coarse noise
+# has fewer independent samples in a patch, so more is usual: these are coarsenesses, and doubts.
+_DOUBTFUL, _USUAL_DOUBTS = 0.22, ((1.7, 2.0), (0.18, 0.25))
 _DISBELIEF = 14  # Like `Habits.leaning`, for a whole image whose noise is correlated.
 _CORRELATED = (1.1, 1.35)  # A coarseness that is not, and one that is.
 
@@ -116,12 +119,20 @@ def patches_of(
 
 def _without_faults(patches: Values) -> Values:
     """Give hot and dead pixels their patch's median. Lone photons on nothing stay."""
-    ordered = np.sort(patches.reshape(len(patches), patches.shape[1] ** 2))
-    low, median, high = ordered[:, [_MOST_FAULTS, ordered.shape[1] // 2, -_MOST_FAULTS - 1]].T[
-        ..., None, None
-    ]
+    # The extremes of its columns show, without sorting it, that nearly every patch has none.
+    tops, bottoms = np.sort(patches.max(axis=1)), np.sort(patches.min(axis=1))
+    least_range = tops[:, -_MOST_FAULTS - 1] - bottoms[:, _MOST_FAULTS]
+    suspect = np.flatnonzero(tops[:, -1] - bottoms[:, 0] > _FAULTY * least_range)
+    if not len(suspect):
+        return patches
+    some, mended = patches[suspect], patches.copy()
+    ordered = np.sort(some.reshape(len(some), -1))[..., None, None]
+    low, median, high = (
+        ordered[:, n] for n in (_MOST_FAULTS, some[0].size // 2, -_MOST_FAULTS - 1)
+    )
     reach = np.where(high > median, _FAULTY * (high - low), np.inf)
-    return np.where(np.abs(patches - median) > reach, median, patches)
+    mended[suspect] = np.where(np.abs(some - median) > reach, median, some)
+    return mended
 
 
 class Gatherer:
@@ -157,8 +168,9 @@ def estimate(patches: Patches, darkest: float) -> NoiseModel | None:
     if not len(patches.levels):
         return None
     pixels = _without_faults(patches.pixels)
-    even = ~_varies(pixels)
-    pixels[even] = patches.pixels[even]
+    if pixels is not patches.pixels:
+        even = ~_varies(pixels)
+        pixels[even] = patches.pixels[even]
     logs, doubts = read(pixels)
     # A few counts always reach their highest, so what looks saturated only weighs less.
     levels, worth = patches.levels - darkest, np.where(patches.saturated, 1e-3, 1)
@@ -179,8 +191,8 @@ def _believed(model: NoiseModel, pixels: Values, levels: Values, doubts: Values)
         lit = np.nan_to_num(1 - model.deviation**2 / variances).clip(1e-3) ** 4
 
     def kept(weights: Values) -> float:
-        excess = np.clip(np.average(doubts, weights=weights), *_DOUBTFUL) - _DOUBTFUL[0]
-        return float(np.exp(-_DISBELIEF * excess))
+        excess = np.average(doubts, weights=weights) - np.interp(model.coarseness, *_USUAL_DOUBTS)
+        return float(np.exp(-_DISBELIEF * excess.clip(0, _DOUBTFUL)))
 
     of_all = kept(explained) ** float(np.interp(model.coarseness, _CORRELATED, (0, 1)))
     of_gain = min(kept(explained * lit), of_all)
@@ -256,6 +268,9 @@ def fit(
     rests = variances - np.log1p(slope * heights)
     # Texture can pass for noise in most patches, but none has less than the noise.
     floor = min(_quantile(rests, weights, below), _quantile(rests, weights, _CALM) + habits.scatter)
+    # That holds for patches of which the network is unsure too, if its doubt is allowed for.
+    highest = rests + _SURELY * doubts[:, 0]
+    floor = min(floor, _quantile(highest, worth / worth.sum(), _CALM) + habits.scatter)
     if of_frames.any():
         changing = _quantile(rests[of_frames], weights[of_frames] / weights[of_frames].sum(), 0.5)
         floor = min(floor, changing + np.log(_WITH_FIXED_PATTERN))

@@ -7,7 +7,9 @@ from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, DTypeLike
+from torch import Tensor
 
 from lowlight_ext.engine import choose_device
 from lowlight_ext.image import labelled
@@ -118,7 +120,8 @@ def enhance(
     Returns
     -------
     array
-        Of the same shape. A dask array gives a lazy dask array, and a DataArray a DataArray.
+        Of the same shape. A dask array gives a lazy dask array, a DataArray a DataArray, and a
+        tensor a tensor on its device, without gradients.
 
     Warns
     -----
@@ -133,7 +136,9 @@ def enhance(
     >>> bright.shape, bright.dtype, bool(bright.mean() > 3 * dark.mean())
     ((427, 640, 3), dtype('uint8'), True)
     """
-    image = _as_array(image)
+    given, image = image, _as_array(image)
+    if isinstance(given, Tensor) and device == "auto" and not given.is_cpu:
+        device = str(given.device)
     borrowed = recipe is not None
     if recipe is None:
         options = Options.checked(
@@ -168,6 +173,9 @@ def enhance(
         empty = np.ma.empty if np.ma.isMaskedArray(pixels) else np.empty
         result = empty(pixels.shape, plan.dtype)
         loop.warn_of_clipping(loop.run(plan, pixels, result), borrowed=borrowed, stacklevel=3)
+    if isinstance(given, Tensor):
+        keeps_dtype = given.is_floating_point() and recipe.options.dtype is None
+        return torch.from_numpy(result).to(given.device, given.dtype if keeps_dtype else None)
     return labelled.labelled_like(image, result) if labelled.is_xarray(image) else result
 
 
@@ -249,6 +257,8 @@ def _by_number(options: Options, image: Any, axes: str | None) -> Options:
 def _as_array(image: Any) -> Any:
     if isinstance(image, str | os.PathLike):
         raise TypeError("image must be an array, not a path: use enhance_file for files")
+    if isinstance(image, Tensor):  # NumPy has no bfloat16.
+        return (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
     if is_pillow(image):
         return as_shown(image)
     # dask, zarr, h5py and xarray have chunks, and are read a part at a time.

@@ -43,7 +43,10 @@ def fill(
     sink: Sink,
     planes: Index,
     report: Callable[[float], None] = lambda done: None,
+    *,
+    surveyed: rendering.Surveys = None,
 ) -> tally.Tally:
+    """The planes are `surveyed` as they come, unless that is given."""
     plan, source, sink = colours.in_srgb(plan, source, sink)
     layout, grid, order = plan.layout, plan.grid_over(planes), _order(plan, source)
     total, counts, region = math.prod(map(len, grid)), tally.empty(), plan.window_over(grid)
@@ -57,9 +60,9 @@ def fill(
         and not isinstance(source, np.ndarray)
     ):
         source = _Overlapping(source, layout.stack, 2 * plan.needs.stack_halo, planes)
-    surveyed_planes, surveyed = None, None
+    surveyed_planes, is_given = None, surveyed is not None
     for done, tile in enumerate(_in_order(grid, order), start=1):
-        if (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
+        if not is_given and (these := layout.at(tile, slice(0), slice(0))) != surveyed_planes:
             surveyed_planes, surveyed = these, rendering.read_survey(plan, source, tile)
         context = rendering.Context(surveyed, kept.for_tile(tile))
         sink[tile], count = rendering.render(plan, source, tile, context)
@@ -102,7 +105,7 @@ def _order(plan: Plan, source: Source) -> list[int]:
     frames = math.prod(chunks[axis] for axis in movie) if chunks else 1
     is_small = max(planes, _PLANES_FOR_A_MEAN) * values <= _KEPT_MEAN_VALUES
     is_small &= frames * source.dtype.itemsize * values <= _KEPT_BYTES
-    return outer + movie + within if is_small else outer + within + movie
+    return outer + movie + within if is_small or plan.frame_by_frame else outer + within + movie
 
 
 def _in_order(grid: Grid, order: list[int]) -> Iterator[Index]:

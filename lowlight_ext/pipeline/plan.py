@@ -51,6 +51,8 @@ class Plan:
     """Of the result, if the method is shown the image as sRGB and not as it is stored."""
     peak: float = 1.0
     """The light that becomes white in the result."""
+    frame_by_frame: bool = False
+    """Whether each frame has to be finished before the next, whatever memory that takes."""
 
     @classmethod
     def of(

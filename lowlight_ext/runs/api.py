@@ -63,7 +63,7 @@ def enhance_file(
     Parameters
     ----------
     source : path, or list of paths
-        Photos, TIFF, OME-Zarr or a microscope's own files, or folders of them.
+        Photos, raw files, videos, TIFF, OME-Zarr or a microscope's own files, or folders of them.
     target : path
         A file, whose suffix picks the format, or a folder. An input is never overwritten.
     axes : str

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,13 +14,16 @@ from lowlight_ext.formats import colour, dispatch, privacy
 from lowlight_ext.formats.document import WORK_KEY, Document, Output, Record, Series, Work
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Sink
+from lowlight_ext.methods import load_method
 from lowlight_ext.options import Options
 from lowlight_ext.pipeline import colours, loop
 from lowlight_ext.pipeline.analysis import make_recipe
+from lowlight_ext.pipeline.fit import method_for
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 from lowlight_ext.runs.failures import writing
 from lowlight_ext.runs.settings import Settings, Settled
+from lowlight_ext.runs.streaming import Streaming
 
 _LOADED_BYTES = 2**26
 
@@ -56,6 +60,10 @@ class Conversion:
         if not all(prescribed) and _is_worth_loading(document):
             images = settings.settle(source, dispatch.loaded(document))
         self.done = Done([], [])
+        self.plans: list[Plan] = []
+        if document.kind == "video" and _is_streamed(images[0], prescribed[0], models[0], settings):
+            self.outputs = [self._streamed(images[0].series, settings, prescribed[0], models[0])]
+            return
         self.plans = [
             Plan.of(recipe, (series.pixels, layout), settings.tile_size, settings.device)
             for (series, layout, _), recipe in zip(
@@ -81,7 +89,7 @@ class Conversion:
     def applied(self, recipe: Recipe) -> Record:
         """Note how the next series came out, and return its record."""
         self.done.recipes.append(recipe)
-        return recipe.record() | {WORK_KEY: self._work}
+        return self._record(recipe)
 
     def _in_its_space(self, series: Series, plan: Plan) -> tuple[Series, Plan]:
         """Settle the colour space of a result, and the profile that says so."""
@@ -94,23 +102,59 @@ class Conversion:
 
     def _output(self, series: Series, plan: Plan) -> Output:
         def fill(sink: Sink) -> Record:
-            before = 0.0
+            return self.applied(loop.run(plan, series.pixels, sink, report=self._advancing()))
 
-            def advance(done: float) -> None:
-                nonlocal before
-                self._report((done - before) / len(self.plans))
-                before = done
-
-            return self.applied(loop.run(plan, series.pixels, sink, report=advance))
-
+        plan = replace(plan, frame_by_frame=self.document.kind == "video")
         dtype, rescaled = plan.dtype.newbyteorder("="), not plan.recipe.options.preserve_range
-        return Output(series, dtype, plan.grid, fill, rescaled, self.done.notes.append)
+        planned = partial(self._record, plan.recipe)
+        return Output(series, dtype, plan.grid, fill, rescaled, self.done.notes.append, planned)
+
+    def _streamed(
+        self, series: Series, settings: Settings, fixed: Recipe | None, model: str
+    ) -> Output:
+        streaming = Streaming(series, settings, fixed, model)
+        record = self._record(streaming.recipe) | {"follows_light": fixed is None}
+
+        def fill(sink: Sink) -> Record:
+            streaming.fill(sink, self._advancing())
+            self.done.recipes.append(streaming.recipe)
+            return record
+
+        return replace(
+            outline(series, settings.options),
+            grid=streaming.grid,
+            fill=fill,
+            rescaled=not settings.options.preserve_range,
+            note=self.done.notes.append,
+            planned=lambda: record,
+        )
+
+    def _record(self, recipe: Recipe) -> Record:
+        return recipe.record() | {WORK_KEY: self._work}
+
+    def _advancing(self) -> Callable[[float], None]:
+        """Return a function to tell the share of one series that is done."""
+        before = 0.0
+
+        def advance(done: float) -> None:
+            nonlocal before
+            self._report((done - before) / len(self.outputs))
+            before = done
+
+        return advance
 
 
 def outline(series: Series, options: Options) -> Output:
     """Return enough of an output to tell whether a format can hold it."""
     dtype = ranges.result_dtype(series.pixels.dtype, options.dtype, options.preserve_range)
     return Output(series, dtype.newbyteorder("="), [], lambda _: {})
+
+
+def _is_streamed(video: Settled, fixed: Recipe | None, model: str, settings: Settings) -> bool:
+    """To a model for separate channels, a video is a time-lapse."""
+    device = settings.chosen_device
+    method = method_for(fixed, device) if fixed else load_method(model, device)
+    return method.colour and video.series.axes in ("TYX", "TYXS")
 
 
 def _is_worth_loading(document: Document) -> bool:

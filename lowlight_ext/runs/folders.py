@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from lowlight_ext.formats.registry import (
-    RAW_SUFFIXES,
     READABLE,
     WRITABLE,
     format_for,
@@ -65,7 +64,7 @@ class Listing:
         suffix = path.suffix.lower()
         if suffix in _NOTES or suffix == outdated.SUFFIX:
             return
-        is_image = suffix in READABLE or (suffix not in RAW_SUFFIXES and _is_recognised(path))
+        is_image = suffix in READABLE or _is_recognised(path)
         (self.images if is_image else self.unknown).append(path)
 
 

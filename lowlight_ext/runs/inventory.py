@@ -14,7 +14,7 @@ from PIL.ExifTags import Base
 from lowlight_ext.formats import dispatch, exif
 from lowlight_ext.formats.document import Document
 from lowlight_ext.formats.quiet import warn
-from lowlight_ext.formats.registry import RAW_SUFFIXES, WRITABLE, format_for, format_of
+from lowlight_ext.formats.registry import WRITABLE, format_for, format_of
 from lowlight_ext.pipeline.choice import evidence_in, is_grey
 from lowlight_ext.runs import fingerprints
 from lowlight_ext.runs.channels import channel_of, open_stem
@@ -134,9 +134,7 @@ def listed(
     for path, failure in failures.items():
         plan.items.append(Item(Entry(path)))
         plan.items[-1].fail(failure)
-    if raw := [path for path in unknown if path.suffix.lower() in RAW_SUFFIXES]:
-        warn(f"passed over raw files, which must be developed into TIFFs first: {some_of(raw)}")
-    for suffix in sorted({path.suffix.lower() for path in unknown} - set(RAW_SUFFIXES)):
+    for suffix in sorted({path.suffix.lower() for path in unknown}):
         alike = [path for path in unknown if path.suffix.lower() == suffix]
         warn(f"passed over a format that cannot be read: {some_of(alike)}")
     return found
@@ -149,7 +147,8 @@ def _entry(path: Path, name: Path, document: Document, settings: Settings, most_
         * max(s.pixels.dtype.itemsize, outline(s, settings.options).dtype.itemsize)
         for s in document.series
     )
-    if keep := nbytes <= most_kept:
+    is_video = document.kind == "video"
+    if keep := nbytes <= most_kept and not is_video:
         # In this order, a file that changes meanwhile is never taken for finished.
         digest, document = fingerprints.of_files(files), dispatch.loaded(document)
     images = settings.settle(path, document)
@@ -158,7 +157,15 @@ def _entry(path: Path, name: Path, document: Document, settings: Settings, most_
         _traits(path, document, images, settings),
     )
     return Entry(
-        path, name, suffix, files, tuple(traits), nbytes, digest, document if keep else None
+        path,
+        name,
+        suffix,
+        files,
+        tuple(traits),
+        nbytes,
+        digest,
+        document if keep else None,
+        is_video,
     )
 
 
@@ -168,8 +175,11 @@ def _traits(
     planes: dict[object, tuple[int, int]] = {}
     for number, (series, layout, channels) in enumerate(images):
         dtype, evidence = series.pixels.dtype.name, None
-        from_camera = document.kind == "picture" and Base.Make in exif.parsed(series.exif)
-        if from_camera and not layout.colour:
+        has_maker = document.kind == "picture" and Base.Make in exif.parsed(series.exif)
+        from_camera = document.from_camera or has_maker
+        if document.kind == "video":  # Looking would mean decoding all of it.
+            evidence = -1.0
+        elif from_camera and not layout.colour:
             evidence = evidence_in(series.pixels, layout, from_camera=True)
         elif layout.colour and settings.options.model == "auto":
             channels = (_grey_stain(path, images[number], settings),) * len(channels)

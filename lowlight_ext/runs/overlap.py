@@ -54,7 +54,7 @@ def run(
 
 
 def _is_held(job: Job) -> bool:
-    return job.entry.nbytes <= _LARGEST_BYTES
+    return job.entry.nbytes <= _LARGEST_BYTES and not job.entry.is_video
 
 
 def _fetch(job: Job) -> Fetched:

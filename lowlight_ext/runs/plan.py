@@ -38,6 +38,8 @@ class Entry:
     """Of its files, once they have been read for that."""
     loaded: Document | None = None
     """It stays in memory if opening it again would take a good part of the time."""
+    is_video: bool = False
+    """It is streamed, frame after frame, however short it is."""
 
     def fingerprint(self, workers: Workers = IN_TURN) -> str:
         self.digest = self.digest or fingerprints.of_files(self.files, workers)

@@ -37,7 +37,7 @@ def is_worthwhile(job: Job, all_bytes: int) -> bool:
     """Stores are shared one after another, so many alike keep more workers busy as wholes."""
     parts = job.entry.nbytes / (2 * _PART_VALUES)  # As most values have two bytes.
     is_large = parts > max(all_bytes / job.entry.nbytes, 2)
-    return is_large and format_for(job.target).name == "OME-Zarr"
+    return is_large and not job.entry.is_video and format_for(job.target).name == "OME-Zarr"
 
 
 def run(job: Job, workers: Workers, device: str, report: Report) -> Done | None:

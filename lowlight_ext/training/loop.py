@@ -74,6 +74,11 @@ class Loop:
         for index, moments in state.optimiser.items():
             # An earlier release's filters may have had fewer inputs.
             moments |= {k: grown(x, parameters[index].shape) for k, x in moments.items() if x.ndim}
+        if best := state.best_weights:  # And its network fewer layers.
+            state.best_weights = {
+                name: grown(best[name], own.shape) if name in best else torch.zeros_like(own)
+                for name, own in stage.module.state_dict().items()
+            }
         optimiser = Optimiser(parameters, state.optimiser, orthogonal=stage.orthogonal)
         recent: dict[str, list[float]] = defaultdict(list)
         done = budget.done(state)

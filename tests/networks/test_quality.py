@@ -139,3 +139,9 @@ def test_real_micrographs_are_dark_behind_and_bright_in_front(data):
                 path.name
             )
             assert (result >= 1).mean() < 1e-4, path.name
+
+
+def test_lawns_and_foliage_are_no_grain_without_colour(data):
+    for path in sorted((data / "outdoor/train").glob("*/fused.jpg"))[3::6]:
+        dim = np.array(Image.open(path)) // 3
+        assert psnr(enhance(dim, **PURE_DENOISER), dim, 85) > 38, path

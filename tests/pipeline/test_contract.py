@@ -251,3 +251,13 @@ def test_the_callers_torch_settings_change_nothing(model):
 def test_bad_arguments_are_named(image, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         enhance(image, **options)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.bfloat16])
+def test_a_tensor_gives_a_tensor(dtype):
+    photo = torch.from_numpy(dark_photo()).permute(2, 0, 1)
+    given = photo if dtype == torch.uint8 else (photo / 255).to(dtype).requires_grad_()
+    result = enhance(given, axes="SYX")
+    assert (result.dtype, result.shape, result.requires_grad) == (dtype, photo.shape, False)
+    levels = result.float().permute(1, 2, 0).numpy() * (1 if dtype == torch.uint8 else 255)
+    assert np.abs(levels - enhance(dark_photo())).mean() < 2

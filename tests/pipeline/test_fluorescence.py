@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from scenes import PURE_DENOISER, cells, largest_difference, micrograph, psnr
-from scipy.ndimage import gaussian_filter
+from scenes import PURE_DENOISER, cells, largest_difference, micrograph, psnr, spots
+from scipy.ndimage import gaussian_filter, maximum_filter
 from skimage import data
 
 from lowlight_ext import analyze, enhance
@@ -133,3 +133,17 @@ def test_the_denoiser_keeps_the_mean_of_a_region(rng, photons):
     denoised = enhance(counts, dtype=float, **PURE_DENOISER)
     for region in (np.s_[:96, :96], np.s_[96:, 60:150], gaussian_filter(truth, 6) > 0.05):
         assert denoised[region].mean() == pytest.approx(counts[region].mean(), rel=0.02)
+
+
+@pytest.mark.parametrize("sigma", [0.8, 1.4])
+def test_a_detector_finds_as_many_faint_spots_as_in_the_raw_image(sigma, rng):
+    field = spots((576, 576), sigma, 32)
+    raw = rng.poisson(30 + field * 5 * (30 / np.pi) ** 0.5 / sigma).astype(np.uint16)
+
+    def found(image):
+        response = gaussian_filter(image / 1, sigma) - gaussian_filter(image / 1, 4 * sigma)
+        peaks = response == maximum_filter(response, 5)
+        is_true = (field > 0.2)[peaks][np.argsort(-response[peaks])]
+        return is_true[np.cumsum(~is_true) <= 16].sum() / 18**2
+
+    assert found(enhance(raw, dtype=float, **PURE_DENOISER)) > found(raw) - 0.05 > 0.4

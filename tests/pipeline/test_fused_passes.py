@@ -147,7 +147,7 @@ def fitting_calls():
     planes, cell = torch.zeros(6, 1, 8, 8), zeros(1, 1)
     grey, rgb = (Pixels.empty((2, channels, 8, 8), np.uint8).lent for channels in (1, 3))
     scratch = workspace.empty((2, 1, 5 * 36, 3 + 18))
-    tones = 0, 0, (0, 0, 8, 8), (1, 1), (0, 0, 0), (1, 1, 1), 0.1
+    tones = 0, 0, (0, 0, 8, 8), (1, 1), (0, 0, 0), (1, 1, 1), 0.1, 3
     return {
         "convert": (rgb, rgb, True),
         "colour_hints": (rgb, torch.ones(36), zeros(19, 4), three, 1, 3),

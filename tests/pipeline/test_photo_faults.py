@@ -123,3 +123,9 @@ def test_one_grey_stays_one_grey(level, size):
     result = enhance(np.full((*size, 3), level, np.uint8), dtype=float)
     assert np.ptp(result) < 1e-6
     assert level / 255 - 1e-6 <= result.mean() <= (level > 0)
+
+
+def test_lifting_shadows_makes_no_fog_of_a_tinted_black():
+    scene = PHOTOS["astronaut"] ** 3.0 / 255**2
+    photo = np.maximum(scene, (15, 4, 16)).round().astype(np.uint8)
+    assert np.percentile(enhance(photo).mean(axis=2), 5) < np.percentile(photo.mean(axis=2), 5) + 15

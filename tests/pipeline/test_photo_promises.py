@@ -29,6 +29,7 @@ def any_recipe(seed, fixed=(), **options):
     """With tones that a meter could give for any outputs at all."""
     rng = np.random.default_rng(seed)
     measures = [*rng.uniform(0, 0.15, 3), *rng.uniform(-1, 1, 3), rng.uniform(-5, 0)]
+    measures += [*rng.uniform(-1, 1, 3), rng.uniform(0, 1.5 / 255), 0.35]
     count = Meter().last.out_features
     chosen = Meter.tones(torch.tensor([[*rng.normal(0, 3, count), *measures]]))._asdict()
     numbers = {name: each[0].squeeze().tolist() for name, each in chosen.items()}

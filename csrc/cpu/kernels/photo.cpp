@@ -185,11 +185,11 @@ class Finisher {
     float* guide = sliced_[0];
     for (int c = 0; c < kColours; ++c) {
       const float black = op_.black[size_t(c)], factor = op_.factors[size_t(c)];
-      const float stretch = 1 / (1 - black), leak = op_.leak;
+      const float stretch = 1 / (1 - black), leak = op_.leak, most = op_.most_raised;
       float* values = colours_[c];
       for (int i = 0; i < count; i += S::kLanes) {
         const V given = S::load(values + i),
-                above = S::max((given - black) * stretch, given * leak);
+                above = S::min(S::max((given - black) * stretch, given * leak), given * most);
         const V value = factor == 1 ? above : above * factor / (1 + (factor - 1) * above);
         S::store(values + i, value);
         S::store(guide + i, c ? S::max(S::load(guide + i), value) : value);

@@ -33,7 +33,7 @@ def read(path: Path, resources: ExitStack) -> Document:
     if xml and not file.is_mmstack and not file.is_shaped:
         ome_reader.check_sizes(xml, file)
     found = _specimens(file)
-    tags.refuse_raw(path, [each.keyframe for each in file.series])
+    tags.refuse_raw([each.keyframe for each in file.series])
     kind, decoder = found[0].kind, Decoder()
     if file.is_imagej and kind in ("imagej", "generic", "uniform"):
         imagej.check_planes(file, found[0])

@@ -11,7 +11,6 @@ from lowlight_ext.formats import colour, exif, xmp
 from lowlight_ext.formats.document import Step
 from lowlight_ext.formats.errors import ContentError
 from lowlight_ext.formats.meaning import Encoding, Extra, Space
-from lowlight_ext.formats.registry import RAW_REFUSAL, RAW_SUFFIXES
 
 Tag = tuple[int | str, int | str, int | None, Any, bool]
 """As tifffile writes one: code, type, count, value, and whether only the first page has it."""
@@ -38,12 +37,11 @@ _EXTRAS: dict[int, Extra] = {
 }
 
 
-def refuse_raw(path: Path, pages: list[tifffile.TiffPage]) -> None:
+def refuse_raw(pages: list[tifffile.TiffPage]) -> None:
     """Most raw files are TIFFs whose first page is a small preview."""
     undeveloped = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
-    from_camera = path.suffix.lower() in RAW_SUFFIXES and "Make" in pages[0].tags
-    if from_camera or any(p.photometric in undeveloped or "DNGVersion" in p.tags for p in pages):
-        raise ContentError(RAW_REFUSAL)
+    if any(p.photometric in undeveloped or "DNGVersion" in p.tags for p in pages):
+        raise ContentError("it is a camera's raw file: give it the suffix of one, such as .dng")
 
 
 def encoding(page: tifffile.TiffPage, *, has_samples: bool, is_data: bool) -> Encoding:

@@ -127,11 +127,9 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
                 None if gaps is None else torch.from_numpy(gaps).to(self.device),
             )
             if bound and window.means is None and group.options.strength:
-                shown = (
-                    (denoised * (1 - _GRAIN))
-                    .add_(cleaned, alpha=_GRAIN * scale)
-                    .add_(_GRAIN * shift)
-                )
+                # Nearly always no pixel was faulty, which saves two passes.
+                grainy = noisy if cleaned is None else cleaned.mul(scale).add_(shift)
+                shown = denoised.lerp(grainy, _GRAIN)
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )

@@ -60,7 +60,8 @@ def choose_curve(levels: Levels, limits: Range) -> tuple[float, float]:
     def reaching(goal: float, values: NDArray[np.float64]) -> float:
         """Return the exponent at which `values` average `goal`."""
         logarithms = np.log(((values - black) / span).clip(0, 1) + toe)
-        means = (np.exp(_EXPONENTS[:, None] * logarithms).mean(axis=1) - at_black) / extent
+        powers = np.exp(np.multiply.outer(_EXPONENTS, logarithms, dtype=np.float32))
+        means = (powers.mean(axis=1) - at_black) / extent
         return float(np.interp(goal, means, _EXPONENTS))
 
     def matching(share: float, values: NDArray[np.float64]) -> float:

@@ -41,13 +41,13 @@ class Denoiser:
 
     def __call__(
         self, values: Tensor, window: Window, units: Units = (1, 0), gaps: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Removal]:
-        """Return the window's tile without its noise, and without its faulty pixels alone.
+    ) -> tuple[Tensor, Tensor | None, Removal]:
+        """Return the window's tile without its noise, and without its faulty pixels, if it has any.
 
         The first is scaled and shifted by `units`. `gaps` were filled in.
         """
         network, noise = self.network, self.noise
-        values = self._cleaned(values)
+        given, values = values, self._cleaned(values)
         # The network runs on no more than it reaches, and in a stack its weights look further.
         near, core = widen(window.core, network.halo, values.shape, network.alignment)
         own, mean = replace(window, core=near).tile(values), None
@@ -60,19 +60,21 @@ class Denoiser:
         if tamed is not values:
             denoised = passes.untamed(own, denoised, KNEE if noise else _NO_KNEE)
         if not noise:
-            return crop(denoised, core), crop(own, core), Removal()
+            return crop(denoised, core), None, Removal()
         removal = Removal()
         if self.bound is not None:
             denoised, report = self.bound(own, denoised, Limits.of(noise))
             removal = Removal.of(report, core, None if gaps is None else window.tile(gaps))
         # Unlimited, a slight error on something bright would spill into the dark round it.
         most = max(noise.deviation / 2, noise.quantum)
-        return passes.with_light_of(own, denoised, core, most, units), crop(own, core), removal
+        cleaned = None if values is given else crop(own, core)
+        return passes.with_light_of(own, denoised, core, most, units), cleaned, removal
 
     def _cleaned(self, values: Tensor) -> Tensor:
         if not self.noise or self.keeps_points:
             return values
-        return without_defects(values[:, 0], self.noise, REACH if self.bound else 0)[:, None]
+        cleaned = without_defects(planes := values[:, 0], self.noise, REACH if self.bound else 0)
+        return values if cleaned is planes else cleaned[:, None]
 
     def _tamed(self, values: Tensor) -> Tensor:
         (lowest, highest), knee = values.aminmax(), KNEE if self.noise else _NO_KNEE

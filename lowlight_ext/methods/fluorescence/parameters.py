@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from lowlight_ext.methods.parameters import Parameters, bounded
+from lowlight_ext.methods.parameters import Parameters, bounded, flag
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.noise.spectrum import BANDS, WHITE
 from lowlight_ext.options import Options
@@ -25,10 +25,10 @@ class Channel(Parameters):
     quantum: float = bounded(0, default=0.0)
     no_data: float | None = bounded(default=None)
     no_data_share: float = bounded(0, 1, default=0.0)
-    constant: float = bounded(0, 1, default=0.0)
+    constant: float = flag(0.0)
     spectrum: tuple[float, ...] | None = bounded(0, 64, default=None, count=BANDS**2)
-    unmeasured: float = bounded(0, 1, default=0.0)
-    points: float = bounded(0, 1, default=0.0)
+    unmeasured: float = flag(0.0)
+    points: float = flag(0.0)
 
     @classmethod
     def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:

@@ -27,7 +27,6 @@ from lowlight_ext.noise.model import NoiseModel
 _PATCHES, _MOST_PATCHES, _FEWEST = 32, 96, 2
 # Lifted noise of the first deviation does not show, and stays. From the second on, all of it goes.
 _VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
-_VISIBLE_GAIN = (0.05, 0.6)  # Over these log gains the tones set in, so a well-lit photo stays.
 _ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
 
 
@@ -134,10 +133,6 @@ class PhotoAnalyser(MeasuringAnalyser):
             pictures, _, weights = (like.new_tensor(np.array(x)) for x in zip(*sheets, strict=True))
             readings = self._meter(pictures, dither.expand(len(sheets), 1))
             chosen = self._meter.tones(weights[None] / weights.sum() @ readings)
-            share = float(
-                np.interp(float(chosen.exposure + chosen.lift.sum()), _VISIBLE_GAIN, (0, 1))
-            )
-            chosen = tones.at_strength(chosen, share, 1)
         else:
             chosen = tones.neutral(like)
         steepest = tones.steepest(found.step, dither).clamp_min(1)

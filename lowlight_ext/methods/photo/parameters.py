@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from lowlight_ext.methods.parameters import Parameters, bounded
+from lowlight_ext.methods.parameters import Parameters, bounded, flag
 from lowlight_ext.networks.tones import KNOTS, Tones
 from lowlight_ext.noise.bound import Limits
 from lowlight_ext.noise.colour import PhotoNoise
@@ -23,7 +23,7 @@ UNEVEN = 2
 
 @dataclass(frozen=True)
 class Exposure(Parameters):
-    black: tuple[float, ...] = bounded(0, 0.5, count=3)
+    black: tuple[float, ...] = bounded(-0.05, 0.5, count=3)
     balance: tuple[float, ...] = bounded(-2, 2, count=3)
     exposure: float = bounded(0, 100)
     key: float = bounded(1e-4, 2)
@@ -33,7 +33,7 @@ class Exposure(Parameters):
     saturation: tuple[float, ...] = bounded(-1, 1, count=3)
     steepest: float = bounded(1, 1e3)
     scale: float = bounded(1, 1e6)
-    panorama: float = bounded(0, 1)
+    panorama: float = flag()
     denoising: float = bounded(0, 1)
     variances: tuple[float, ...] = bounded(0, 1e3, count=9)
     spectra: tuple[float, ...] = bounded(0, 64, count=3 * BANDS**2)

@@ -57,4 +57,5 @@ class Finish(NamedTuple):
             self.black,
             [math.exp(each) for each in self.balance],
             tones.LEAK,
+            tones.MOST_RAISED,
         )

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from lowlight_ext.networks import Fluorescence
 from lowlight_ext.networks.fluorescence import MEAN_CELL, Mean, Stack
-from lowlight_ext.networks.layers import box_blur
 from lowlight_ext.noise import spectrum
 from lowlight_ext.noise.model import between_planes
 from lowlight_ext.training.chance import Chance
-from lowlight_ext.training.fluorescence import examples, scenes
+from lowlight_ext.training.fluorescence import examples, scenes, spots
 from lowlight_ext.training.fluorescence.specimens import Specimens, specimen
 from lowlight_ext.training.measured import measured
 from lowlight_ext.training.micrographs import Micrographs
@@ -23,12 +22,13 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
 # Counts and sides. Small patches vary more, and large ones show the network all that it reaches.
 _BATCHES = [(12, 64), (12, 64), (12, 64), (6, 96)]
-_STEPS = 24_000
+_STEPS = 56_000
 _MICROGRAPHS = 128  # So many pieces are held at a time.
 _VOLUMES = 0.26  # The share of the batches that have neighbours along Z.
 _MOVIES, _MOVIES_OF_VOLUMES = 0.55, 0.5  # The shares of their examples that have a mean.
 _SPECKLED = 0.035
 _FALSE_SPOTS = 0.24  # Their weight in blank fields. More leaves more noise there, and fewer spots.
+_MISRANKED = 0.45  # Its weight there, in single planes.
 _NOISY, _CHECKED = 0.05, 16  # Noise against the range, and of how many pieces it is measured.
 
 
@@ -65,6 +65,7 @@ class Pools:
 def _as_measured(chance: Chance, batch: examples.Examples) -> tuple[Tensor, Tensor, Tensor]:
     """Return the floor, gain and spectrum with the errors of an estimate, which leans low."""
     doubt = chance.log_uniform(0.04, 0.3)
+    doubt[batch.fields] /= 4  # Nothing is easier to measure.
     flatter = (1 + doubt * (chance.normal() - 0.4)).clamp(0.5, 1.15)[:, 0]
     spectra = batch.spectra**flatter * (doubt[:, 0] / 2 * chance.normal(4, 4)).exp()
     size = spectrum.mean_of(spectra).view(-1, 1, 1, 1)
@@ -73,7 +74,10 @@ def _as_measured(chance: Chance, batch: examples.Examples) -> tuple[Tensor, Tens
     return floor.flatten(), gain.flatten(), spectra / size[:, 0]
 
 
-def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> Tensor:
+def denoised(
+    model: Fluorescence, chance: Chance, batch: examples.Examples
+) -> tuple[Tensor, Tensor]:
+    """Return the model's results, and what they should be."""
     (count, depth, side, _), cells = batch.noisy.shape, batch.noisy.shape[2] // MEAN_CELL
     floor, gain, spectra = _as_measured(chance, batch)
     told = torch.cat([floor[:, None], gain[:, None], spectrum.factors(spectra)], dim=1)
@@ -83,15 +87,11 @@ def denoised(model: Fluorescence, chance: Chance, batch: examples.Examples) -> T
         else None
     )
     mean = Mean(batch.mean, (1 / batch.frames).expand(-1, 1, cells, cells), batch.unrest)
-    return model(batch.noisy.reshape(-1, 1, side, side), told, stack, mean)
-
-
-def _spottiness(error: Tensor, blank: Tensor) -> Tensor:
-    """Return how far a spot detector's strongest responses stand out from its usual ones."""
-    blurred = box_blur(error)
-    responses = (blurred - box_blur(box_blur(blurred))).abs() * blank
-    usual = responses.sum((1, 2, 3), True) / (blank.sum((1, 2, 3), True) + 1) + 0.002
-    return (10 * (responses / usual - 4).relu().square().mean((1, 2, 3))).log1p()
+    goal, those = batch.clean.clone(), batch.fields
+    if len(those):
+        floor, gain = (each[those].view(-1, 1, 1, 1) for each in (floor, gain))
+        goal[those] = spots.expected(goal[those], batch.noise[those], floor, gain, spectra[those])
+    return model(batch.noisy.reshape(-1, 1, side, side), told, stack, mean).float(), goal
 
 
 def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
@@ -106,13 +106,19 @@ def stages(model: Fluorescence, setting: Setting) -> list[Stage]:
         )
         with torch.autocast(setting.device.type, enabled=False):
             batch = examples.draw(chance, pools.at(step), depth, side, movies, _SPECKLED)
-        error = denoised(model, chance, batch) - batch.clean
+        result, goal = denoised(model, chance, batch)
+        error, fields = result - goal, batch.fields
         weights = 1 + batch.emphasis - batch.lean * error.sign()
         squares = (weights * error**2).mean((1, 2, 3))
         # On a log scale easy and hard patches count alike, down to a floor.
         least = 0.03 * batch.frames.flatten() ** -0.3
-        false_spots = _FALSE_SPOTS * _spottiness(error.float(), batch.blank)
-        return {"log_error": torch.log1p(squares / least).mean(), "false_spots": false_spots.mean()}
+        of_spots = squares.new_zeros(())
+        if depth > 1:
+            of_spots = _FALSE_SPOTS * spots.spottiness(error, batch.blank).sum()
+        elif len(fields):
+            raw = (batch.clean + batch.noise)[fields]
+            of_spots = _MISRANKED * spots.misranking(result[fields], goal[fields], raw).sum()
+        return {"log_error": torch.log1p(squares / least).mean(), "spots": of_spots / count}
 
     return [Stage("denoiser", model, loss, _STEPS, one_cycle(8e-4), orthogonal=True)]
 

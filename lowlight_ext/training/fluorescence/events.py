@@ -14,7 +14,7 @@ from lowlight_ext.training.fluorescence import scenes, shapes
 
 _SPOTS_PER_PIXEL = 40 / 64**2  # At most.
 # Errors on them count this much more. More keeps their height, and makes more of noise.
-_ON_SPOTS, _ON_EVENTS = 3.0, 9.0
+_ON_SPOTS, _ON_EVENTS = 3.0, 6.0
 _RARE = 0.12  # The share of changes that few other frames have.
 _CELLS, _POSES = 6, 4
 # In deviations after a matched filter. Noise alone often reaches the first, and seldom the second.
@@ -74,7 +74,7 @@ def activity(chance: Chance, deviations: Tensor) -> Addition:
     bodies = shapes.discs(chance, side, _CELLS)
     sizes = bodies.square().sum((2, 3), keepdim=True).sqrt() + 1
     noise = (bodies * deviations).sum((2, 3), True) / bodies.sum((2, 3), True).clamp_min(1e-3)
-    clarity = chance.log_uniform(3, 25) * (0.4 * chance.normal(_CELLS, 1, 1)).exp()
+    clarity = chance.log_uniform(2.5, 25) * (0.6 * chance.normal(_CELLS, 1, 1)).exp()
     active = chance.holds(0.4, _CELLS, 1, 1)
     events = clarity * noise / sizes
     resting = events * chance.log_uniform(0.4, 5) * chance.holds(0.8)
@@ -85,7 +85,8 @@ def activity(chance: Chance, deviations: Tensor) -> Addition:
     duty = chance.log_uniform(0.02, 0.3).where(chance.holds(1 - _RARE), 0.004)
     duty = duty * (active | chance.holds(0.8, _CELLS, 1, 1))
     unrest = (duty * shrink(events * bodies, MEAN_CELL) ** 2).sum(1, keepdim=True)
-    emphasis = _ON_EVENTS * (bodies * active).sum(1, keepdim=True).clamp_max(1)
+    # On resting cells too, or the network would take a doubt for an event.
+    emphasis = _ON_EVENTS * (bodies * (0.5 + 0.5 * active)).sum(1, keepdim=True).clamp_max(1)
     return Addition(light, others, emphasis, unrest)
 
 

@@ -18,7 +18,7 @@ _OVER_OWN_NOISE = 2.5
 _MOST_FRAMES = 250
 # An error towards the mean, or the ground, costs so much more and one away from it less. Otherwise
 # events would shrink and spots lag. More keeps more noise on them.
-_AGAINST_FADING, _AGAINST_SHRINKING, _AGAINST_LAGGING = 0.1, 0.2, 0.42
+_AGAINST_FADING, _AGAINST_SHRINKING, _AGAINST_LAGGING = 0.28, 0.2, 0.42
 _ABSENT = 0.15  # The share of movies with spots in other frames alone.
 
 
@@ -42,6 +42,8 @@ class Examples(NamedTuple):
     """How much more again if the result is too low, and less if it is too high."""
     blank: Tensor
     """1 where there is nothing to see, and no mean."""
+    fields: Tensor
+    """The numbers of the single planes that hold nothing but spots, if anything."""
     floor: Tensor
     gain: Tensor
     spectra: Tensor
@@ -89,7 +91,7 @@ def draw(
         speckle = shapes.smooth_field(own, side, own.uniform(0, 0.6)) * own.log_uniform(1.5, 12)
         light[those] = (light[those] + speckle * deviations[those]).relu()
     unrest = events.unrest_between(chance, light[middle], light[:, -1:])
-    active = in_movie & (rng.random(chance.count) < 0.35)
+    active = in_movie & (rng.random(chance.count) < 0.4)
     spotted = rng.random(chance.count) < np.where(
         blank, 0.5 + 0.3 * in_movie, 0.17 + 0.13 * in_movie
     )
@@ -101,8 +103,11 @@ def draw(
     lean, moves = 0 * emphasis, frames > 1
     for number, (those, addition) in enumerate(added):
         change = addition.light[:, addition.light.shape[1] // 2, None] - addition.others
-        against = _AGAINST_FADING if active.any() and not number else _AGAINST_LAGGING
-        away = against * (3 * change / deviations[those]).tanh()
+        change /= deviations[those]
+        if active.any() and not number:
+            away = _AGAINST_FADING * (change * change.abs()).tanh()
+        else:
+            away = _AGAINST_LAGGING * (3 * change).tanh()
         lean[those] += addition.emphasis * away.where(moves[those], _AGAINST_SHRINKING)
         unrest[those] += addition.unrest
         light[those, :-1] += addition.light
@@ -110,6 +115,9 @@ def draw(
         emphasis[those] += addition.emphasis
         lit = addition.light.amax(1, keepdim=True) > 0.03 * deviations[those]
         empty[those] *= box_blur(box_blur(lit.float())) == 0
+
+    fields = chance.tensor(np.flatnonzero(blank & ~in_movie & (depth == 1)))
+    lean[fields] *= 0.5
 
     exposures = torch.cat([torch.ones_like(frames).expand(-1, depth, 1, 1), frames - 1], dim=1)
     kept = depth + int(in_movie.any())
@@ -155,6 +163,7 @@ def draw(
         emphasis,
         lean,
         empty,
+        fields,
         floor / scale**2,
         gain / scale,
         spectra / variance[:, None, None],

@@ -17,14 +17,14 @@ MARGIN = 4  # For what moves into view, or is blurred into it.
 _FRAMES_IN_A_MEAN = 16
 # The shares of the examples. Binned micrographs, photos, dense spots and gratings are sharp.
 _KINDS = {
-    "specimen": 0.26,
-    "micrograph": 0.28,
+    "specimen": 0.24,
+    "micrograph": 0.27,
     "binned": 0.1,
     "photo": 0.1,
     "spots": 0.06,
     "strokes": 0.03,
     "grating": 0.03,
-    "blank": 0.14,
+    "blank": 0.17,
 }
 _POOLS = {"micrograph": "micrograph", "binned": "micrograph", "photo": "photo"}
 _DRAWN: dict[str, Callable[[Chance, int], Tensor]] = {

@@ -9,14 +9,15 @@ from torch.nn import functional as F
 
 from lowlight_ext.networks.layers import box_blur, in_order
 from lowlight_ext.networks.light import power, to_light, to_pixels
+from lowlight_ext.networks.meter import VIDEO_BLACK, VIDEO_WHITE
 from lowlight_ext.training.chance import Chance
 from lowlight_ext.training.photo import camera
 
 WELL_EXPOSED = 0.35  # The least mean of a goal. Darker ones would teach to leave a dark photo dark.
-SHADOWS, LEAST_SHADOWS = 0.25, 0.13  # The same for the level below which that share lies.
+SHADOWS, LEAST_SHADOWS = 0.25, 0.1  # The same for the level below which that share lies.
 # How many times its level a shadow may rise beyond the highlights. Exposure fusion, which has other
 # frames to draw on, goes far beyond it: from one frame that gives grey blacks and no night.
-_DEEPEST_LIFT = 11
+_DEEPEST_LIFT = 30
 
 
 def quantile(images: Tensor, share: float) -> Tensor:
@@ -38,7 +39,7 @@ def _varied(chance: Chance, pictures: Tensor) -> Tensor:
     pictures = power(pictures[:, -3:] + 1e-9, chance.log_uniform(0.9, 1.1))
     grey = pictures.mean(1, keepdim=True)
     return grey.lerp(pictures, chance.uniform(0.7, 1.2)).clamp(0, 1) * chance.uniform(
-        0.95, 1.1
+        0.86, 1.15
     ).clamp_max(1)
 
 
@@ -52,6 +53,18 @@ def underexposed(chance: Chance, pictures: Tensor) -> Tensor:
     # Cameras' curves have more or less of a toe.
     harder = 1 + stops / 25 * chance.uniform() * chance.holds(0.3)
     return torch.cat([power(to_pixels((light / 2**stops).clamp(1e-9, 1)), harder), goal], dim=1)
+
+
+def contrasty(chance: Chance, pictures: Tensor) -> Tensor:
+    """Undo what finishing does: dark regions lose more light than bright ones."""
+    goal = _varied(chance, pictures)
+    level = goal.amax(1, keepdim=True)
+    region = level.lerp(box_blur(box_blur(level)), chance.uniform(0, 0.7)) + 0.03
+    deeper = power((region / quantile(region, 0.95)).clamp_max(1), chance.uniform(0.5, 2))
+    low = exposed(goal, deeper * chance.log_uniform(0.06, 0.6))
+    # Cameras' curves have a toe, and a fusion of exposures has open shadows.
+    opened = exposed(goal, power(region.clamp_max(1), -chance.uniform(0, 0.5)))
+    return torch.cat([power(low + 1e-9, chance.uniform(1, 1.2)), opened], dim=1)
 
 
 def backlit(chance: Chance, pictures: Tensor) -> Tensor:
@@ -71,6 +84,10 @@ def paired(chance: Chance, pairs: Tensor) -> Tensor:
 
 
 def bracketed(chance: Chance, pairs: Tensor) -> Tensor:
+    # There are few such scenes. In other colours they are harder to learn by heart.
+    colours = chance.uniform(0, 1, 3).argsort(1)[..., None, None].repeat(1, 2, *pairs.shape[2:])
+    colours[:, 3:] += 3
+    pairs = pairs.where(chance.holds(0.5), pairs.gather(1, colours))
     low, fused = paired(chance, pairs).split(3, dim=1)
     low = power(low + 1e-9, chance.uniform(0.9, 1.3) ** chance.holds(0.4))
     own, levels = (each.amax(1, keepdim=True) for each in (low, fused))
@@ -86,10 +103,25 @@ def bracketed(chance: Chance, pairs: Tensor) -> Tensor:
 def at_night(chance: Chance, pictures: Tensor) -> Tensor:
     """They have no reference. Shadows are to rise about threefold, from a black that stays."""
     low = exposed(_varied(chance, pictures), chance.log_uniform(0.5, 1.6) ** chance.holds(0.6))
-    for those, own in chance.some(0.1):
-        stars = (own.normal(1, *low.shape[2:]) * own.uniform(1, 1.8) - own.uniform(3, 5)).exp()
-        sky = own.uniform(0, 0.08) * camera.tint(own, 0.6) + low[those] * own.uniform() ** 3
-        low[those] = (sky + stars * camera.tint(own, 0.7)).clamp_max(1)
+    return _still_night(low)
+
+
+def under_stars(chance: Chance, pictures: Tensor) -> Tensor:
+    spread, faintness = chance.uniform(1, 1.8), chance.uniform(3, 5)
+    stars = (chance.normal(1, *pictures.shape[2:]) * spread - faintness).exp()
+    sky = chance.uniform(0, 0.08) * camera.tint(chance, 0.6) + pictures * chance.uniform() ** 4
+    return _still_night((sky + stars * camera.tint(chance, 0.7)).clamp_max(1))
+
+
+def featureless(chance: Chance, pictures: Tensor) -> Tensor:
+    """A dark wall or sky has no floor to take away. That would only show its blotches."""
+    blotches = chance.normal(*pictures.shape[1:]) * chance.log_uniform(0.01, 0.12)
+    level = chance.log_uniform(0.015, 0.1) * camera.tint(chance, 0.7) ** chance.holds(0.5)
+    low = (level * (1 + blotches + pictures * chance.uniform(0, 0.3))).relu()
+    return torch.cat([low, 4 * low], dim=1)
+
+
+def _still_night(low: Tensor) -> Tensor:
     level = low.amax(1, keepdim=True)
     floor, mean = quantile(level, 0.01), level.mean((2, 3), keepdim=True)
     slope = (0.8 / (mean + 0.04)).clamp(3.3, 4.8)
@@ -112,14 +144,22 @@ def on_a_ground(chance: Chance, pairs: Tensor) -> Tensor:
 
 
 def spoilt(chance: Chance, pairs: Tensor) -> Tensor:
-    """Give some a coloured light or no colour, which stay, or a raised floor, which does not."""
-    for those, own in chance.some(0.08):
-        pairs[those] = exposed(pairs[those], camera.tint(own, 0.1).repeat(1, 2, 1, 1))
+    """Give some a coloured light, no colour or a dark ground, which are to stay."""
+    for those, own in chance.some(0.12):
+        pairs[those] = exposed(pairs[those], camera.tint(own, 0.004).repeat(1, 2, 1, 1))
     for those, _ in chance.some(0.06):
         pairs[those] = pairs[those].unflatten(1, (2, 3)).mean(2).repeat_interleave(3, dim=1)
-    for those, own in chance.some(0.04):
+    for those, own in chance.some(0.05):
         pairs[those] = on_a_ground(own, pairs[those])
-    for those, own in chance.some(0.2):
+    return pairs
+
+
+def with_floors(chance: Chance, pairs: Tensor) -> Tensor:
+    """Raise the black of some, as video, flare or an offset does. That is to go."""
+    kinds = chance.rng.random(chance.count)
+    for those, _ in chance.those(kinds > 0.93):
+        pairs[those, :3] = VIDEO_BLACK + pairs[those, :3] * (VIDEO_WHITE - VIDEO_BLACK)
+    for those, own in chance.those(kinds < 0.11):
         low, goal = pairs[those].split(3, dim=1)
         lifted = (goal.mean((1, 2, 3), True) / (low.mean((1, 2, 3), True) + 1e-3) - 1.3).clamp(0, 1)
         floor = own.uniform(0.01, 0.12) * camera.tint(own, 0.6) ** own.holds(0.3) * lifted

@@ -24,7 +24,9 @@ _STEPS = 7_000
 _COPY_SIDE, _COPIES = 80, 1024
 _JITTER = 0.25  # Without it, the meter learns the few bracketed scenes by heart.
 _JUMP = 3 / 255  # So much brighter a result may be for a quarter stop less light.
-_LEAST_LIFT, _MOST_LIFT = 1.9, 6  # Of a night photo's shadows, and of any of its pixels.
+_LEAST_LIFT, _MOST_LIFT = 2.1, 7  # Of a night photo's shadows, and of any of its pixels.
+_CHROMA = 0.09  # The share that an underexposed photo may lose or gain.
+_LOCALITY = 0.55
 _FOG = 4 / 255  # So far black may lie above the goal's.
 
 
@@ -36,10 +38,13 @@ class _Kind(NamedTuple):
     examples: int
     grainy: float = 0.3
     """The share that is taken to have noise."""
+    dither: float = 0.8 / 255
+    """Its typical deviation."""
     error: float = 1
     """Its weight in that term of the loss, like those that follow."""
     shape: float = 1
     colour: float = 0
+    chroma: float = 0
     night: float = 0
 
 
@@ -53,16 +58,22 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
         pool(_bright(sets.finished), 2),
     )
     brackets = pool(sets.brackets, 3) if sets.brackets else None
+    night = pool(sets.night, 4) if sets.night else None
+    outdoors = {"grainy": 0.8, "dither": 0.5 / 255}
     kinds = [
-        _Kind(pairs, scenes.paired, 10, grainy=1, error=0.6, shape=6, colour=2),
-        _Kind(finished, scenes.as_they_are, 5, error=1.1),
-        _Kind(lit, scenes.as_they_are, 2, error=1.1),
-        _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.1),
-        _Kind(finished, scenes.underexposed, 6, error=0.6, colour=2.6),
-        _Kind(lit, scenes.underexposed, 1, error=0.6, colour=2.6),
+        _Kind(pairs, scenes.paired, 10, grainy=1, dither=1.3 / 255, error=0.6, shape=7, colour=2),
+        _Kind(finished, scenes.as_they_are, 6, error=1.4),
+        _Kind(lit, scenes.as_they_are, 2, error=1.35),
+        _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.35),
+        _Kind(finished, scenes.underexposed, 6, error=0.6, colour=1.5, chroma=1),
+        _Kind(lit, scenes.underexposed, 1, error=0.6, colour=1.5, chroma=1),
+        _Kind(finished, scenes.contrasty, 5, **outdoors, error=1.7, shape=2.2, chroma=0.5),
         _Kind(finished, scenes.backlit, 2, error=1.3),
-        _Kind(brackets, scenes.bracketed, 12, error=2.2, shape=3),
-        _Kind(pool(sets.night, 4) if sets.night else None, scenes.at_night, 7, colour=0.5, night=1),
+        _Kind(brackets, scenes.bracketed, 10, **outdoors, error=3.3, shape=4.2),
+        _Kind(finished, scenes.featureless, 1, grainy=0.8, error=0.5, shape=3),
+        # Their goal is only a rough guess.
+        _Kind(night, scenes.at_night, 6, grainy=0.4, error=0.3, shape=0.3, colour=0.5, night=1),
+        _Kind(night, scenes.under_stars, 1, grainy=0.5, colour=0.5, night=1),
     ]
     kinds = [kind for kind in kinds if kind.pool]
     rows = [kind[3:] for kind in kinds for _ in range(kind.examples)]
@@ -80,10 +91,11 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             others = batch[kinds[0].examples :]
             scenes.spoilt(Chance(rng, len(others), setting.device), others)
             chance = Chance(rng, len(batch), setting.device)
+            scenes.with_floors(chance, batch)
             noisy, spread = chance.uniform(0, 1, 1) < numbers[0, :, None], 1 - numbers[0, :, None]
-            dither = noisy * (chance.normal(1) * (0.4 + spread)).exp() * 1.3 / 255
+            dither = noisy * (chance.normal(1) * (0.4 + spread)).exp() * numbers[1, :, None]
             jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.first.in_features)
-            return _losses(model, batch, dither, jitter, numbers[1:])
+            return _losses(model, batch, dither, jitter, numbers[2:])
 
     return Stage("tones", model, loss, _STEPS, one_cycle(2e-3))
 
@@ -101,7 +113,7 @@ def result_of(
 def _losses(
     model: Meter, pairs: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
 ) -> dict[str, Tensor]:
-    (low, goal), (of_error, of_shape, of_colour, night) = pairs.split(3, dim=1), weights
+    (low, goal), (of_error, of_shape, of_colour, of_chroma, night) = pairs.split(3, dim=1), weights
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
     pixels, goal, some = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2], np.s_[::3]
     darker = scenes.exposed(low[some], low.new_tensor(2**-0.25))
@@ -120,6 +132,8 @@ def _losses(
     matched = result * (means[0] / means[1].clamp_min(0.02))
     shapes = ((matched - goal).square().mean((1, 2, 3)) + 1e-5).sqrt()
     colours = to_opponents(matched - goal)[:, 1:].square().mean((1, 2, 3)).add(1e-5).sqrt()
+    kept, whole = (to_opponents(x)[:, 1:].square().mean((1, 2, 3)) + 1e-4 for x in (result, goal))
+    off = (((kept / whole).sqrt() - 1).abs() - _CHROMA).relu()
     grey = pixels.mean(1, keepdim=True)
 
     def mean_where(values: Tensor, where: Tensor) -> Tensor:
@@ -129,16 +143,24 @@ def _losses(
     fog = (mean_where(result - goal, darkest) - _FOG).relu()
     unlifted = (_LEAST_LIFT - mean_where(result, shade) / (mean_where(pixels, shade) + 1e-6)).relu()
     steep = (result.mean(1, keepdim=True) - _MOST_LIFT * grey - 1 / 255).relu().mean((1, 2, 3))
+    # A thumbnail averages the lowest levels away, so their steps are tried on a ramp.
+    ramp = (torch.arange(6, device=low.device) / 255).expand(len(both), 3, 1, -1)
+    nodes = tones.curves(chosen, tones.steepest(1 / 255, torch.cat([dither, dither[some]])), None)
+    steps = 255 * tones.toned(tones.levelled(ramp, *chosen[:2]), nodes)[: len(low)].mean(1).diff()
+    steep = steep + 0.005 * (steps - _MOST_LIFT).relu().amax((1, 2))
     return {
         # The root prefers one good guess to a compromise, and so leaves a well-lit photo alone.
-        "error": 0.8 * (of_error * (errors + 1e-5) ** 0.38).mean(),
+        "error": 0.8 * (of_error * (errors + 1e-6) ** 0.38).mean(),
         "shape": (of_shape * shapes).mean() / 2,
         "ssim": 0.15 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
-        "fog": ((0.25 + 1.2 * night) * fog).mean(),
+        "fog": ((0.25 + night * (0.8 + 40 * fog)) * fog).mean(),
         "colour": (of_colour * colours).mean(),
-        "night": 0.3 * (night * (unlifted + 150 * steep)).mean(),
+        "chroma": 1.5 * (of_chroma * off).mean(),
+        "night": 0.3 * (night * (unlifted + 15 * steep)).mean(),
         "jump": 4 * (jumps - _JUMP).relu().mean(),
-        "decay": 1e-5 * parameters_to_vector(model.parameters()).square().sum(),
+        "decay": 2e-5 * parameters_to_vector(model.parameters()).square().sum(),
+        # A thumbnail does not show the fine contrast that this keeps.
+        "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
         # What one exposure can do is left to it.
         "lift": 0.002 * (chosen.lift.sum(1) + chosen.toe.sum(1)).mean(),
     }
@@ -164,8 +186,9 @@ def _small_copy(example: Tensor) -> Tensor:
 
 def _views(chance: Chance, copies: Tensor) -> Tensor:
     """Return a thumbnail of most of each picture."""
-    sizes = chance.uniform(0.55, 1.25, 1, 1, 2).clamp_max(1)
+    sizes = chance.uniform(0.45, 1.25, 1, 1, 2).clamp_max(1)
     steps = torch.linspace(-1, 1, tones.THUMBNAIL, device=chance.device)
     grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
+    grid = grid.where(chance.holds(0.7), grid.flip(2)) * (2 * chance.holds(0.5, 1, 1, 2) - 1)
     places = grid * sizes + (1 - sizes) * chance.uniform(-1, 1, 1, 1, 2)
     return F.grid_sample(copies, places, align_corners=True, padding_mode="border")
