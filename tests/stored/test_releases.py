@@ -108,13 +108,13 @@ def test_a_checkpoint_of_the_earlier_photo_model_enhances_and_says_that_it_does_
 
 @pytest.mark.parametrize("name", ["photo", "backlit", "lit", "twelve_bits", "grey_as_rgb"])
 def test_weights_of_the_earlier_photo_model_analyse_as_they_did(name):
-    inputs, results = stored_by(RELEASES[2])
+    inputs, results = stored_by(RELEASE.with_name("format-3"))
     result = enhance(inputs[name], model="photo-86d545d7ad0e")
     assert psnr(result, results[name], np.iinfo(result.dtype).max) > 38
 
 
 @pytest.mark.parametrize("name", ["photo", "backlit", "lit", "twelve_bits", "grey_as_rgb"])
 def test_a_meter_without_filters_analyses_as_it_did(name):
-    inputs, results = stored_by(RELEASES[3])
+    inputs, results = stored_by(RELEASE.with_name("format-3-b0414a7"))
     result = enhance(inputs[name], model="photo-443e5d53eac2")
     assert psnr(result, results[name], np.iinfo(result.dtype).max) > 50
