@@ -24,6 +24,7 @@ inline void bind(py::module_& module) {
   module.def("hints", &hints);
   module.def("bound", &bound);
   module.def("micrograph_output", &micrograph_output);
+  module.def("patch_features", &patch_features);
   module.def("measures", &measures);
 }
 

@@ -1,4 +1,6 @@
 from . import metrics, ops
+from .module.enhancer import Enhancer
+from .module.export import export
 from .pipeline.api import analyze, enhance
 from .pipeline.recipe import Recipe
 from .pipeline.stream import Stream
@@ -7,6 +9,7 @@ from .training import train, verdict
 from .version import __version__
 
 __all__ = [
+    "Enhancer",
     "Recipe",
     "Stream",
     "__version__",
@@ -14,6 +17,7 @@ __all__ = [
     "analyze_files",
     "enhance",
     "enhance_file",
+    "export",
     "metrics",
     "ops",
     "read_record",

@@ -23,6 +23,7 @@ LAYERS = [
     "image",
     "methods",
     "pipeline",
+    "module",
     "formats",
     "runs",
     "training",

@@ -107,6 +107,14 @@ struct Hints {
   std::array<float, 6> agreement;
 };
 
+// networks/estimator.py describes them. After its features, each patch has their unit.
+constexpr int kPatchSide = 16, kPatchFilters = 24, kPatchFeatures = 383;
+struct PatchFeatures {
+  Images patches, out;
+  const float *cosines, *filters, *local, *bias;
+  float least_unit;
+};
+
 struct MicrographOutput {
   Images noisy, denoised;
   Pixels pixels;
@@ -135,6 +143,7 @@ struct Inference {
   void (*from_blocks)(const Images& blocks, const Images& changes, const Images& planes);
   void (*hints)(const Hints&);
   void (*bound)(const Bound&);
+  void (*patch_features)(const PatchFeatures&);
 };
 
 }  // namespace lowlight::cpu

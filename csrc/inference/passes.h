@@ -141,6 +141,22 @@ inline void give_light(const py::capsule& noisy, const py::capsule& denoised,
   inference().give_light(op);
 }
 
+inline void patch_features(const py::capsule& patches, const py::capsule& cosines,
+                           const py::capsule& filters, const py::capsule& local,
+                           const py::capsule& bias, float least_unit, const py::capsule& out) {
+  const PatchFeatures op{planes("patches", patches),
+                         images("out", out),
+                         floats("cosines", cosines, kPatchSide * kPatchSide),
+                         floats("filters", filters, kPatchFilters * kPatchSide),
+                         floats("local", local, kPatchFilters * kPatchFilters),
+                         floats("bias", bias, kPatchFilters),
+                         least_unit};
+  require_shape("patches", op.patches, {op.patches.count, 2 * kPatchSide, 2 * kPatchSide, 1});
+  require_shape("out", op.out, {op.patches.count, 1, 1, kPatchFeatures + 1});
+  const py::gil_scoped_release no_gil;
+  inference().patch_features(op);
+}
+
 inline void hints(const py::capsule& blocks, const py::capsule& told,
                   const std::optional<py::capsule>& left, const std::optional<py::capsule>& mean,
                   const std::optional<py::capsule>& share, const std::optional<py::capsule>& unrest,

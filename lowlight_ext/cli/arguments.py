@@ -50,6 +50,8 @@ def parser() -> argparse.ArgumentParser:
     _add_overwrite(evaluate)
     _add_options(evaluate)
 
+    _add_export(command("export", "write a model for ONNX Runtime, deepImageJ or ilastik"))
+
     info = command("info", "show how files will be read, or else versions, CUDA and the models")
     info.add_argument("inputs", type=Path, nargs="*", metavar="FILE")
     _add_reading(info)
@@ -84,12 +86,27 @@ def _add_files(command: argparse.ArgumentParser, output: str) -> None:
     add("--scheduler", metavar="ADDRESS", help="of a dask cluster, such as tcp://node:8786")
 
 
-def _add_options(command: argparse.ArgumentParser) -> None:
+def _add_export(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("--model", help=f"auto, {', '.join(MODELS)}, or a weights file")
+    add("model", metavar="MODEL", help=f"{', '.join(MODELS)}, or a weights file")
+    add("-o", "--output", required=True, type=Path, help="NAME.onnx, or NAME.zip for bioimage.io")
+    _add_overwrite(command)
+    _add_look(command)
+
+
+def _add_look(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
     add("--strength", type=float, help="0 leaves tones linear; default: 1, the model's choice")
     add("--denoise", action=argparse.BooleanOptionalAction, help="default: on")
     add("--denoise-amount", dest="denoise", type=float, metavar="SHARE", help="from 0 to 1")
+    add("--shadows", type=float, help="photo's local lift, from 0 to 2; default: 1")
+    add("--preserve-range", action="store_true", help="keep the input's units")
+
+
+def _add_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--model", help=f"auto, {', '.join(MODELS)}, or a weights file")
+    _add_look(command)
     add(
         "--noise",
         nargs="+",
@@ -97,7 +114,6 @@ def _add_options(command: argparse.ArgumentParser) -> None:
         metavar="SIGMA[,GAIN]",
         help="replaces the measured deviation and counts per photon; once, or for each channel",
     )
-    add("--shadows", type=float, help="photo's local lift, from 0 to 2; default: 1")
     add(
         "--in-range",
         nargs="+",
@@ -105,7 +121,6 @@ def _add_options(command: argparse.ArgumentParser) -> None:
         metavar="VALUE",
         help="auto, dtype, image, or BLACK WHITE once or for each channel",
     )
-    add("--preserve-range", action="store_true", help="keep the input's units")
     add("--dtype", help="of the result, such as uint8; default: the input's")
     add("--tile-size", type=_tile_size, metavar="PIXELS", help="bounds memory; default: auto")
     add("--device", help="such as cpu or cuda:1; default: a GPU if there is one")

@@ -76,6 +76,11 @@ def evaluate(
         write_bytes(json, evaluation.as_json(rows))
 
 
+def export(model: str, output: Path, overwrite: bool = False, **options: Any) -> None:
+    _check_output(output, overwrite, [Path(model)])
+    print(f"Wrote {lowlight.export(model, output, overwrite=overwrite, **options)}.")
+
+
 def info(inputs: list[Path] | None = None, **options: Any) -> None:
     if inputs:
         _describe_files(inputs, **options)

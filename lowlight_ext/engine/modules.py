@@ -12,6 +12,7 @@ from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
 from lowlight_ext.networks import photo_denoiser
+from lowlight_ext.networks.estimator import FEATURES, Features, Filters
 from lowlight_ext.networks.fluorescence import AGREEMENT, INPUTS, FromBlocks, Hints, Mean, ToBlocks
 from lowlight_ext.networks.layers import Chain, Conv
 from lowlight_ext.networks.merge import CELL, Differences, WeightedMean
@@ -118,6 +119,16 @@ class NativeBound(nn.Module):
         return denoised, report
 
 
+class NativeFeatures(nn.Module):
+    def forward(
+        self, patches: Tensor, filters: Filters, least_unit: float
+    ) -> tuple[Tensor, Tensor]:
+        out = patches.new_empty(len(patches), FEATURES + 1)
+        given = patches.contiguous()[:, None], *(each.flatten() for each in filters), least_unit
+        calls.call("patch_features", *given, out[..., None, None])
+        return out[:, :-1], out[:, -1:]
+
+
 class NativeDifferences(nn.Module):
     """Training uses it too, as planes need no gradient."""
 
@@ -202,6 +213,7 @@ FROZEN: StandIns = {
     ColourHints: lambda _: NativeColourHints(),
     ToPlanes: lambda _: NativeToPlanes(),
     Bound: lambda _: NativeBound(),
+    Features: lambda _: NativeFeatures(),
     Chain: lambda _: FrozenChain(),
     Differences: lambda _: NativeDifferences(),
     WeightedMean: lambda _: FrozenWeightedMean(),

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lowlight_ext.numeric import Value, most, where
+
 Range = tuple[float, float]
 
 _OVERSHOOT = 1.25
@@ -151,10 +153,10 @@ def unclipped_limits(limits: Range, noise: float) -> Range:
     return -1 / 255 - 3 * noise / (limits[1] - limits[0]), 1 + 1 / 255
 
 
-def widened(black: float, white: float) -> Range:
+def widened(black: Value, white: Value) -> tuple[Value, Value]:
     """Give a constant image a range, in which it is black."""
     flat = white - black <= 1e-14 * abs(black)
-    return float(black), float(black + max(abs(black), 1) if flat else white)
+    return black, where(flat, black + most(abs(black), 1), white)
 
 
 def share_outside(values: NDArray[Any], limits: Range) -> float:

@@ -11,6 +11,7 @@ from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import Range, gaps
 
 SIDE = 288
+SEEN_STEP = 3  # Between the points of a sheet that stand for its values.
 _MOST_SHEETS = 32
 _SPECKS = 0.01  # A smaller share of transparent pixels is the tail of a soft mask, not a cut-out.
 
@@ -82,7 +83,7 @@ class Sheets:
 
     def seen_pixels(self) -> NDArray[Any]:
         """Return some of what was seen, as C×P."""
-        step = 3 if len(self._sheets) < 4 else 6
+        step = SEEN_STEP * (1 if len(self._sheets) < 4 else 2)
         parts = [
             sheet.pixels[:, ::step, ::step]
             .reshape(len(sheet.pixels), -1)

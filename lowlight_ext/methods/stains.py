@@ -8,10 +8,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from lowlight_ext.engine import running
 from lowlight_ext.image.cells import Cell
+from lowlight_ext.methods import estimators
 from lowlight_ext.noise import estimator
+from lowlight_ext.noise.patches import windows_of
 
 _SIDE, _BLOCK = 80, 3  # A cell is judged by at most 80×80 means of 3×3 samples.
 _GROUND = 0.15  # Of the signal: what is no brighter is the ground.
@@ -125,11 +129,12 @@ def _are_unrelated(correlation: NDArray[Any], ground: float) -> bool:
 
 def _deviations(samples: NDArray[np.float32]) -> NDArray[np.float64]:
     """Return each channel's noise, from a few patches."""
-    windows = estimator.windows_of(samples, max(samples.shape[1:]) // 3)
+    windows = windows_of(samples, max(samples.shape[1:]) // 3)
     patches = windows.reshape(len(samples), -1, *windows.shape[-2:]).astype(np.float64)
     patches = patches[:, np.isfinite(patches).all(axis=(0, 2, 3))]
     few = patches[:, :: -(-patches.shape[1] // _PATCHES) or 1]
-    return estimator.deviations_of(list(few))
+    with running(torch.device("cpu")):
+        return estimator.deviations_of(estimators.prepared().grey, list(few))
 
 
 def _hint(cell: Cell) -> float | None:

@@ -7,7 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lowlight_ext.networks.base import Network, Region, check_option, grown
-from lowlight_ext.networks.layers import Chain, Conv, box_blur, pad_to_multiple, shrink
+from lowlight_ext.networks.layers import (
+    Chain,
+    Conv,
+    box_blur,
+    cut,
+    pad_to_multiple,
+    pad_with_mirror,
+    shrink,
+)
 from lowlight_ext.networks.merge import CELL, Merge
 from lowlight_ext.networks.unet import WIDTHS, UNet
 
@@ -49,8 +57,7 @@ def expand(values: Tensor, knee: float) -> Tensor:
 
 def median_of_neighbours(images: Tensor) -> Tensor:
     """Take the median of three along Y, then along X, which removes lone pixels."""
-    mirror = min(images.shape[2:]) > 1
-    images = F.pad(images, (1, 1, 1, 1), mode="reflect" if mirror else "replicate")
+    images = pad_with_mirror(images, 1, 1, 1, 1)
     for axis in (2, 3):
         a, b, c = (images.narrow(axis, start, images.shape[axis] - 2) for start in range(3))
         images = c.clamp(a.minimum(b), a.maximum(b))
@@ -203,7 +210,7 @@ class Fluorescence(Network):
                 left = _within(left, part, CELL)
             inputs = self.hints(blocks, noise, left, mean)
             change = self.chain(self._change_in_stack, inputs, borrowed)
-        return self.from_blocks(blocks, change)[..., :height, :width]
+        return cut(self.from_blocks(blocks, change), (height, width))
 
     def _change_in_stack(self, inputs: Tensor, borrowed: Tensor) -> Tensor:
         return self.network(inputs, self.borrowed(borrowed))

@@ -1,6 +1,6 @@
 """The one convolution of which every network is made, and changes of resolution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -99,19 +99,32 @@ def box_blur(images: Tensor) -> Tensor:
 
 def shrink(images: Tensor, factor: int) -> Tensor:
     """Average over squares. Those cut by the border average what they hold."""
-    return F.avg_pool2d(images, factor, ceil_mode=True) if factor > 1 else images
+    if factor == 1:
+        return images
+    return F.avg_pool2d(images, factor, ceil_mode=True, count_include_pad=False)
 
 
 def enlarge(images: Tensor, factor: int, shape: tuple[int, ...]) -> Tensor:
     """Interpolate back onto the grid of `shape`, from which `shrink` came."""
     if factor > 1:
         images = F.interpolate(images, scale_factor=factor, mode="bilinear")
-    return images[..., : shape[-2], : shape[-1]]
+    return cut(images, shape)
+
+
+def cut(images: Tensor, shape: Sequence[int]) -> Tensor:
+    """Keep the first rows and columns. A trace sees that there are just so many."""
+    return (
+        F.pad(images, (0, shape[-1] - images.shape[-1], 0, shape[-2] - images.shape[-2]))
+        if torch.compiler.is_compiling()
+        else images[..., : shape[-2], : shape[-1]]
+    )
 
 
 def in_order(rows: Tensor) -> Tensor:
     """Sort what needs no gradient, along the last axis. On a CPU, NumPy is ten times as fast."""
-    return torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
+    if rows.is_cpu and not torch.compiler.is_compiling():
+        return torch.from_numpy(np.sort(rows.numpy()))
+    return rows.sort().values
 
 
 def dct_matrix(side: int) -> Tensor:
@@ -121,10 +134,32 @@ def dct_matrix(side: int) -> Tensor:
     return F.normalize(cosines, dim=1).float()
 
 
-def pad_to_multiple(images: Tensor, step: int) -> Tensor:
-    rows, columns = -images.shape[2] % step, -images.shape[3] % step
-    if not rows and not columns:
+def rounded_up(size: int, step: int) -> int:
+    return (size + step - 1) // step * step
+
+
+def mirrored(places: Tensor, size: int) -> Tensor:
+    """Return where places along an axis lie, if it goes on in mirrors."""
+    last = places.new_zeros(()) + size - 1  # ONNX takes no remainder by a plain size.
+    period = (2 * last).clamp_min(1)
+    places = places.abs() % period
+    return places.minimum(period - places)
+
+
+def pad_with_mirror(images: Tensor, left: int, right: int, top: int, bottom: int) -> Tensor:
+    """A mirror keeps the noise independent, where repeating the border would draw streaks."""
+    height, width = images.shape[-2:]
+    if torch.compiler.is_compiling():  # A trace has to serve any size.
+        for axis, first, stop in ((-2, -top, height + bottom), (-1, -left, width + right)):
+            places = torch.arange(first, stop, device=images.device)
+            images = images.index_select(axis, mirrored(places, images.shape[axis]))
         return images
-    # A mirror keeps the noise independent, where repeating the border would draw streaks.
-    fits = rows < images.shape[2] and columns < images.shape[3]
-    return F.pad(images, (0, columns, 0, rows), mode="reflect" if fits else "replicate")
+    fits = max(top, bottom) < height and max(left, right) < width
+    return F.pad(images, (left, right, top, bottom), mode="reflect" if fits else "replicate")
+
+
+def pad_to_multiple(images: Tensor, step: int) -> Tensor:
+    rows, columns = (rounded_up(side, step) - side for side in images.shape[2:])
+    if not torch.compiler.is_compiling() and not rows and not columns:
+        return images
+    return pad_with_mirror(images, 0, columns, 0, rows)

@@ -20,7 +20,7 @@ _FILTERS = (4, 20, 40, 64)
 _GRAINY = 0.02  # Noise over the mean level.
 _HIGHEST_BLACK = 0.16
 _MOST_CUT = 1.5 / 255  # A camera's black is off by no more than that, nor than its noise.
-_VISIBLE_GAIN = (0.05, 0.6)  # Over these log gains the tones set in, so a well-lit photo stays.
+_VISIBLE_GAIN = (0.25, 0.6)  # Over these log gains the tones set in, so a well-lit photo stays.
 VIDEO_BLACK, VIDEO_WHITE = 16 / 255, 235 / 255
 
 

@@ -27,14 +27,14 @@ def variances(colours: Tensor, noise: Tensor) -> Tensor:
 
 
 class ColourHints(nn.Module):
-    def forward(self, images: Tensor, noise: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    def forward(self, images: Tensor, noise: Tensor, scale: Any) -> tuple[Tensor, Tensor]:
         """Return the denoiser's input for RGB or grey pixels, and each block's `variances`.
 
         After its samples, a block has the deviation of its brightness and of its colour, each at
         three scales, and how much of that black cuts off.
         """
         images = pad_to_multiple((images * scale).clamp(0, 1), UNet.ALIGNMENT).expand(-1, 3, -1, -1)
-        means = F.avg_pool2d(images, 2)
+        means = F.avg_pool2d(images.detach(), 2)  # The root below has no slope at 0.
         of_blocks = variances(means, noise)
         deviations = of_blocks.sqrt()
         bright, first, second = (deviations[:, :, None] * noise[..., 3:, None, None]).unbind(1)
@@ -73,7 +73,7 @@ class PhotoDenoiser(nn.Module):
         changes = F.pixel_shuffle(self.network(self.hints(images, noise, 1)[0]), 2)
         return changes[..., : images.shape[2], : images.shape[3]]
 
-    def planes(self, images: Any, noise: Tensor, scale: float) -> Planes:
+    def planes(self, images: Any, noise: Tensor, scale: Any) -> Planes:
         """Do the same for pixels times `scale`. On the engine they may be `Pixels`."""
         inputs, of_blocks = self.hints(images, noise, scale)
         return self.to_planes(self.network(inputs), of_blocks)

@@ -122,7 +122,7 @@ def surroundings(thumbnails: Tensor, *, panorama: bool = False) -> Tensor:
     side, at = THUMBNAIL // CELLS, position_of(thumbnails.amax(1).clamp(0, 1))
     at = at.view(-1, CELLS, side, CELLS, side).transpose(2, 3).reshape(-1, CELLS**2, side**2)
     node = at.floor().clamp_max(DEPTH - 2)
-    counts = at.new_zeros(len(at), CELLS**2, DEPTH).scatter_add(2, node.long(), 1 - (at - node))
+    counts = at.new_zeros(at.shape[0], CELLS**2, DEPTH).scatter_add(2, node.long(), 1 - (at - node))
     counts = counts.scatter_add(2, node.long() + 1, at - node)
     steps = torch.arange(CELLS, dtype=at.dtype, device=at.device)
     near = (((steps[:, None] - steps) / _REACH).clamp(-5, 5) ** 2 / -2).exp()
@@ -155,7 +155,7 @@ def curves(tones: Tones, slope: Tensor, around: Tensor | None) -> Tensor:
     wanted, most = light * gains.expm1(), (1 - _HIGHLIGHTS) * (1 - light) + FAINTEST
     raised = to_pixels(light + wanted * power(1 + (wanted / most).clamp_max(1e6) ** 3, -1 / 3))
     limit = slope[..., None] * levels
-    raised = ((raised - limit).cummin(2).values + limit).clamp_max(1)
+    raised = (_least_so_far(raised - limit) + limit).clamp_max(1)
 
     deep, everywhere, high = tones.saturation[..., None].split(1, dim=1)
     lifted = 1 - (levels + 1e-4) / (raised + 1e-4)
@@ -167,7 +167,14 @@ def curves(tones: Tones, slope: Tensor, around: Tensor | None) -> Tensor:
 def _with_contrast(lift: Tensor, light: Tensor) -> Tensor:
     """Hold each node back so far that it stays well below the next."""
     room = (1 - _LEAST_CONTRAST) * light.clamp_min(FAINTEST).log()
-    return (lift + room).flip(2).cummin(2).values.flip(2) - room
+    return _least_so_far((lift + room).flip(2)).flip(2) - room
+
+
+def _least_so_far(nodes: Tensor) -> Tensor:
+    if not torch.compiler.is_exporting():  # ONNX has no such op.
+        return nodes.cummin(2).values
+    steps = torch.arange(DEPTH, device=nodes.device)
+    return nodes[:, :, None].where(steps <= steps[:, None], torch.inf).amin(3)
 
 
 def toned(pixels: Tensor, nodes: Tensor, place: Place | None = None) -> Tensor:

@@ -15,12 +15,19 @@ COSINES = dct_matrix(SIDE)
 _MEMBERS = torch.eye(BANDS, device="cpu")[BAND_OF].T
 SIZES = _MEMBERS.sum(1)[:, None] * _MEMBERS.sum(1)
 """How many cosines each band has."""
+COUNTS = tuple(SIZES.flatten().tolist())
 WHITE = (1.0,) * BANDS**2
 
 
-@functools.lru_cache(maxsize=64)
 def placed(constant: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     """Send a constant to a device only once."""
+    if torch.compiler.is_compiling():
+        return constant.to(device, dtype)
+    return _placed(constant, device, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _placed(constant: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     with torch.inference_mode(False):
         return constant.to(device, dtype)
 

@@ -75,7 +75,9 @@ class Sampler:
         layout = settled(given, method, None, rgba=self.rgba)
         if _manages_colour(method, self.options):
             pixels = colours.for_analysis(pixels, layout)
-        cells = sampling.sample(pixels, layout, self.count, method.most_cells, method.most_pixels)
+        cells = sampling.sample(
+            pixels, layout, self.count, method.most_cells, method.most_pixels, whole=True
+        )
         extremes = _extremes(pixels, layout) if self.options.in_range == "image" else None
         return Sample(given, pixels.dtype, cells, extremes)
 
@@ -220,6 +222,7 @@ class Analysis:
             return [(0.0, dtype_white(self.experiment.dtype))] * channels
         if isinstance(asked, str):
             return [
-                widened(low, high) if low <= high else (0.0, 1.0) for low, high in self.extremes
+                (low, float(widened(low, high)[1])) if low <= high else (0.0, 1.0)
+                for low, high in self.extremes.tolist()
             ]
         return asked * (channels // len(asked))

@@ -1,5 +1,6 @@
 """The parts of an image that the analysis reads. They depend on its shape alone."""
 
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -11,12 +12,13 @@ from lowlight_ext.image.axes import Index, Layout, Source, pieces, shape_of
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import unmasked
 from lowlight_ext.image.storage import block_shape, chunks_of, filled_by, gathered, read
-from lowlight_ext.noise.estimator import GOLDEN
+from lowlight_ext.noise.patches import GOLDEN
 from lowlight_ext.pipeline.tiles import even_spans, tile_grid
 
 _LEAST_PER_IMAGE = 2**20
 _CHANNELS_IN_FULL = 4
-_CELL_SIDE = 640
+CELL_SIDE = 640
+_IN_ONE_PIECE = 4  # A lone plane is one cell, if so many like it could be sampled.
 
 
 def is_dask(image: object) -> bool:
@@ -24,12 +26,23 @@ def is_dask(image: object) -> bool:
 
 
 def sample(
-    image: Source, layout: Layout, images: int, most: int = 256, most_pixels: int = 2**24
+    image: Source,
+    layout: Layout,
+    images: int,
+    most: int = 256,
+    most_pixels: int = 2**24,
+    *,
+    whole: bool = False,
 ) -> Iterator[Cell]:
-    """Yield at `most` so many cells, spread over one of `images` that are analysed together."""
+    """Yield at `most` so many cells, spread over one of `images` that are analysed together.
+
+    If it is to be `whole`, an exported model can take the same sample.
+    """
     pixels = max(most_pixels // images, _LEAST_PER_IMAGE)
     pixels = pixels * _CHANNELS_IN_FULL // max(layout.channels, _CHANNELS_IN_FULL)
-    places = list(_cells(layout, pixels, most))
+    plane = math.prod(layout.plane_shape)
+    is_whole = whole and layout.planes == 1 and _IN_ONE_PIECE * plane <= pixels
+    places = list(_cells(layout, pixels, most, plane if is_whole else CELL_SIDE))
     cells: Any = gathered(image, places)
     if is_dask(image) and not filled_by(places, image.dtype.itemsize):
         # Together, so that no chunk is made twice.
@@ -54,8 +67,8 @@ def everything(image: Source, layout: Layout) -> Iterator[NDArray[Any]]:
         yield unmasked(layout.to_batch(read(image, index)))[:, : layout.channels]
 
 
-def _cells(layout: Layout, pixels: int, most: int) -> Iterator[Index]:
-    rows, columns = (even_spans(layout.shape[axis], _CELL_SIDE, 8) for axis in (layout.y, layout.x))
+def _cells(layout: Layout, pixels: int, most: int, side: int) -> Iterator[Index]:
+    rows, columns = (even_spans(layout.shape[axis], side, 8) for axis in (layout.y, layout.x))
     per_plane = len(rows) * len(columns)
     total = layout.planes * per_plane
     fitting = pixels * per_plane // (layout.shape[layout.y] * layout.shape[layout.x])

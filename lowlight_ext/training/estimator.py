@@ -28,14 +28,16 @@ _STEPS_A_BATCH = 12  # Examples cost far more than a step, so each serves severa
 _DIFFERENCES = 0.15  # The share of the micrographs that are the difference between two frames.
 # Telling texture from noise takes more clean and grey photos than denoising does.
 _PHOTOS = Mix(
-    dark=0.08,
+    dark=0.09,
     noisy=0.06,
+    frames=0.12,
     grey=0.16,
-    clean=0.3,
+    clean=0.25,
     soft=0.45,
     halved=0.85,
-    textured=0.06,
-    colourless=0.25,
+    textured=0.04,
+    colourless=0.3,
+    reduced=0.25,
 )
 
 Batch = tuple[Tensor, Tensor, Tensor]
@@ -98,7 +100,7 @@ def _stage(
         costs = (logs - truth[varied]).abs() / doubts.exp() + doubts
         return {"variance": costs[..., 0].mean(), "spectrum": costs[..., 1:].mean()}
 
-    return Stage("estimator", model, loss, _STEPS, one_cycle(2e-3))
+    return Stage("estimator", model, loss, _STEPS, one_cycle(2e-3), orthogonal=True)
 
 
 def _patches(

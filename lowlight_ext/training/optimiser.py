@@ -67,7 +67,7 @@ def _at_rest(parameter: Tensor) -> dict[str, Tensor]:
 
 
 def _is_wide_filter(parameter: Tensor) -> bool:
-    return parameter.ndim == 4 and min(parameter.shape[:2]) >= _FEWEST_CHANNELS
+    return parameter.ndim > 1 and min(parameter.shape[:2]) >= _FEWEST_CHANNELS
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:

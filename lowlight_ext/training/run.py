@@ -42,7 +42,7 @@ _FINE_TUNING_RATE = 0.3
 _NEWEST = {"fluorescence": {"neighbours": 3}}
 _ROLES = {
     "photo": ("lit", "brackets", "noisy", "clean", "finished", "night"),
-    "colour-noise": ("lit", "brackets", "noisy", "clean"),
+    "colour-noise": ("lit", "brackets", "noisy", "clean", "finished"),
     "fluorescence": ("lit",),
     "noise": ("lit",),
 }

@@ -153,7 +153,8 @@ def test_odd_sides_are_kept(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".avi", ".webm"])
 def test_frames_can_be_read_in_any_order(tmp_path, suffix):
-    source = written(tmp_path / f"a{suffix}", coding={"x264-params": "open-gop=1:b-adapt=0"})
+    coding = {} if suffix == ".webm" else {"x264-params": "open-gop=1:b-adapt=0"}
+    source = written(tmp_path / f"a{suffix}", coding=coding)
     expected = frames_in(source)[0]
     with dispatch.opened(source) as document:
         rest = [slice(0, side) for side in FRAMES.shape[1:]]
@@ -196,6 +197,14 @@ def test_a_location_is_kept_unless_asked(tmp_path, metadata):
     (result,) = enhance_file(source, tmp_path / "b.mkv", metadata=metadata)
     assert (b"+48.8577" in result.read_bytes()) == (b"=a\\b\n" in result.read_bytes()) == metadata
     assert read_record(result)["architecture"] == "photo"
+
+
+def test_a_tag_that_is_no_unicode_stops_nothing(tmp_path):
+    source = written(tmp_path / "a.mkv", tags={"title": "Mxnchen"})
+    source.write_bytes(source.read_bytes().replace(b"Mxnchen", "München".encode("latin-1")))
+    (result,) = enhance_file(source, tmp_path / "b.mp4")
+    assert len(frames_in(result)[0]) == len(FRAMES)
+    assert b"nchen" in result.read_bytes()
 
 
 def test_a_phone_s_own_tags_are_kept(tmp_path):

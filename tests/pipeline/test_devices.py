@@ -132,7 +132,7 @@ def test_every_16_bit_value_goes_there_and_back(accelerator):
 
 def test_tf32_would_show_and_does_not(monkeypatch):
     fake_device.plug_in(monkeypatch, nvidia=True)
-    image = micrograph((48, 48), photons=20_000) + np.uint16(30_000)
+    image = micrograph((64, 64), photons=20_000) + np.uint16(30_000)
     options = {**PURE_DENOISER, "dtype": "float32"}
     assert torch.backends.cudnn.conv.fp32_precision == "tf32"
     assert largest_difference(*on_both(image, **options)) < 0.05

@@ -13,6 +13,7 @@ from lowlight_ext.engine import kernels, workspace
 from lowlight_ext.engine.modules import FrozenChain
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
+from lowlight_ext.networks.estimator import FEATURES
 from lowlight_ext.noise.bound import Limits
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.pipeline.plan import Plan
@@ -147,6 +148,7 @@ def fitting_calls():
     planes, cell = torch.zeros(6, 1, 8, 8), zeros(1, 1)
     grey, rgb = (Pixels.empty((2, channels, 8, 8), np.uint8).lent for channels in (1, 3))
     scratch = workspace.empty((2, 1, 5 * 36, 3 + 18))
+    filters = [torch.ones(count) for count in (16 * 16, 24 * 16, 24 * 24, 24)]
     tones = 0, 0, (0, 0, 8, 8), (1, 1), (0, 0, 0), (1, 1, 1), 0.1, 3
     return {
         "convert": (rgb, rgb, True),
@@ -159,6 +161,7 @@ def fitting_calls():
         "micrograph_output": (plane, plane, grey, [1] * 7),
         "hints": (four, torch.ones(12), zeros(1, 2), plane, cell, cell, [1] * 6, zeros(14, 4)),
         "bound": (plane, plane, zeros(3, 3), scratch, *Limits.of(NoiseModel(1)), 1, 1),
+        "patch_features": (zeros(1, 32), *filters, 0, zeros(FEATURES + 1, 1)),
         "to_blocks": (plane, four),
         "from_blocks": (four, four, plane),
     }

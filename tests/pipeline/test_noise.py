@@ -13,12 +13,14 @@ from skimage.transform import downscale_local_mean
 
 from lowlight_ext import Recipe, analyze, engine, enhance, read_record
 from lowlight_ext.cli import main
+from lowlight_ext.methods import estimators
 from lowlight_ext.networks import load_network
 from lowlight_ext.networks.fluorescence import Hints, Mean
 from lowlight_ext.networks.store import serialise
 from lowlight_ext.noise import estimator
 from lowlight_ext.noise.bound import Bound, Limits
 from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.noise.patches import Patches, patches_of
 
 CPU = torch.device("cpu")
 PURE = {"dtype": "float64", **PURE_DENOISER}
@@ -92,12 +94,33 @@ def test_thin_gaps_do_not_hide_the_noise(where):
 
 
 def test_the_order_of_the_patches_is_no_matter():
-    patches = estimator.patches_of(IMAGE, 100)
+    patches, network = patches_of(IMAGE, 100), estimators.plain().grey.requires_grad_(False)
     first, second = (
-        estimator.estimate(estimator.Patches(*(x[::step] for x in patches)), 100)
+        estimator.estimate(network, Patches(*(x[::step].copy() for x in patches)), 100)
         for step in (1, -1)
     )
     assert (first.deviation, first.gain) == pytest.approx((second.deviation, second.gain), rel=1e-4)
+
+
+@pytest.mark.parametrize("colours", [False, True])
+@pytest.mark.parametrize("count", [1, 37])
+def test_the_native_estimators_are_the_plain_ones(colours, count):
+    scene = torch.tensor(data.astronaut() / 255).float().permute(2, 0, 1)
+    patches = scene.unfold(1, 32, 40).unfold(2, 32, 40).flatten(1, 2).transpose(0, 1)[:count]
+    patches = patches + torch.randn_like(patches) * torch.logspace(-3, -1, count)[:, None, None, None]
+    with torch.no_grad():
+        plain, native = (
+            each[colours](patches if colours else patches[:, 1])
+            for each in (estimators.plain(), estimators.prepared())
+        )
+    torch.testing.assert_close(native, plain, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("factor", [4, 5])
+def test_small_calm_places_between_crowded_cells_cap_the_noise(factor, request):
+    file = request.getfixturevalue("data") / "micrographs/planes/tomato_pericarp_yx.tif"
+    image = downscale_local_mean(tifffile.imread(file), factor)[:-1, :-1]
+    assert np.std(enhance(image, **PURE) - image) < 0.04 * image.std()
 
 
 def test_frames_tell_noise_from_a_texture_that_looks_like_it():

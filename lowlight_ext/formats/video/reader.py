@@ -34,7 +34,7 @@ _CURSORS = 2  # The means of a time-lapse are read ahead of its frames.
 
 def opened(path: Path) -> InputContainer:
     options = {"format_whitelist": _FORMATS}
-    return av.open(str(path.absolute()), container_options=options, metadata_errors="replace")
+    return av.open(str(path.absolute()), container_options=options)
 
 
 def read(path: Path, resources: ExitStack) -> Document:
@@ -45,11 +45,11 @@ def read(path: Path, resources: ExitStack) -> Document:
     stream = videos[0]
     if not stream.codec_context or not stream.time_base:
         raise ContentError("its video is in a codec that cannot be read")
-    if stream.width * stream.height > MOST_PIXELS:
+    if stream.codec_context.width * stream.codec_context.height > MOST_PIXELS:
         raise too_large()
     frames = _Frames(path, stream.index, _stamps(path, container, stream), resources)
     first, samples, stamps = frames.first, frames.shape[2:], frames.stamps
-    shape, unit = (len(stamps) - 1, *frames.shape), stream.time_base
+    shape, unit = (len(stamps) - 1, *frames.shape), 1 * stream.time_base
     pixels: Any = stacked(shape, frames.dtype, 1, lambda at, rest: frames[at[0]][rest])
     left_out = [f"video {number}" for number in range(2, len(videos) + 1)]
     left_out += ["its alpha"] * any(each.is_alpha for each in first.format.components)
@@ -69,8 +69,10 @@ def read(path: Path, resources: ExitStack) -> Document:
         times=tuple(float(stamp * unit) for stamp in stamps[:-1]),
         record=parse_record(tags.get(RECORD_TAG, "").rpartition("\n")[2]),
     )
-    aspect = Fraction(stream.sample_aspect_ratio or 1) ** (-1 if frames.is_transposed else 1)
-    clip = Clip(path, stamps, unit, stream.guessed_rate or 1 / seconds, aspect, tags)
+    aspect = (Fraction(1) * (stream.sample_aspect_ratio or 1)) ** (
+        -1 if frames.is_transposed else 1
+    )
+    clip = Clip(path, stamps, unit, 1 * (stream.guessed_rate or 1 / seconds), aspect, tags)
     return Document("video", [series], clip, left_out=tuple(left_out), from_camera=True)
 
 
@@ -85,7 +87,7 @@ def _stamps(path: Path, container: InputContainer, stream: av.VideoStream) -> li
             if packet.is_corrupt:
                 raise _damaged(stamp * packet.time_base)
             end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index == stream.index and not packet.is_discard:
+            if packet.stream_index == stream.index and not packet.is_discard:
                 stamps.add(stamp)
                 length = packet.duration or length
     except av.FFmpegError as error:
@@ -113,7 +115,8 @@ class _Cursor:
     def __init__(self, path: Path, index: int, stamps: list[int]) -> None:
         self.container, self._stamps = opened(path), stamps
         stream: Any = self.container.streams[index]
-        stream.thread_type, stream.codec_context.options = "AUTO", {"err_detect": "explode"}
+        context = stream.codec_context
+        context.thread_type, context.options = "AUTO", {"err_detect": "explode"}
         self._frames: Iterator[av.VideoFrame] = self.container.decode(stream)
         self._unit, self._decoded, self.asked = stream.time_base, -1, 0
         self.frame = self._ahead = self._next()

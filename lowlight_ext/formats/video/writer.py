@@ -147,10 +147,9 @@ class _Encoder:
         self._copy_until(np.inf)
 
     def _copied(self, source: InputContainer) -> "Iterator[av.Packet[Any]]":
-        streams = [source.streams[index] for index in self._copies]
-        for packet in source.demux(streams) if streams else ():
+        for packet in source.demux(tuple(self._copies)) if self._copies else ():
             if packet.dts is not None:
-                packet.stream = self._copies[packet.stream.index]
+                packet.stream = self._copies[packet.stream_index]
                 yield packet
 
     def _copy_until(self, seconds: float) -> None:

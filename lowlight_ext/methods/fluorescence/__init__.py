@@ -37,7 +37,7 @@ from lowlight_ext.noise.bound import Bound
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
 # On a ground with no noise at all, the few faint blobs that noise leaves would pass for spots.
-_GRAIN = 0.05
+GRAIN = 0.05
 _BLOCK = 128  # Frames. A longer mean has less noise, and less in common with a scene that changes.
 _HOST = torch.device("cpu")
 
@@ -129,7 +129,7 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             if bound and window.means is None and group.options.strength:
                 # Nearly always no pixel was faulty, which saves two passes.
                 grainy = noisy if cleaned is None else cleaned.mul(scale).add_(shift)
-                shown = denoised.lerp(grainy, _GRAIN)
+                shown = denoised.lerp(grainy, GRAIN)
         rows, columns = (
             start + span.start for start, span in zip(window.corner, window.core, strict=True)
         )
@@ -205,14 +205,5 @@ def _filled(pixels: NDArray[Any], channel: Channel) -> NDArray[Any]:
 
 
 def _curve(group: Group[Channel]) -> passes.Curve:
-    channel, strength, amount = group.parameters, group.options.strength, group.options.denoise
-    return passes.Curve(
-        amount,
-        channel.exponent_at(strength),
-        # The toe keeps the slope at black finite, and with it what is left of the noise.
-        channel.toe_at(amount),
-        channel.shoulder,
-        # Beyond white the curve ignores further strength, which would flatten and so darken it.
-        channel.exponent_at(min(strength, 1)),
-        min(4 * strength, 1),
-    )
+    channel = group.parameters
+    return passes.Curve.of(channel.exponent, channel.toe, channel.shoulder, group.options)

@@ -17,12 +17,18 @@ from lowlight_ext.networks.layers import pad_to_multiple, shrink
 from lowlight_ext.networks.merge import CELL
 from lowlight_ext.noise.bound import Bound, Limits
 from lowlight_ext.noise.model import NoiseModel, between_planes
+from lowlight_ext.numeric import Value, most
 
 KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
 _BATCH_PIXELS = 300_000  # A larger batch falls out of the cache.
 # Where white is at most so many deviations of its own noise, neighbours are trusted in full.
 _DIM, _MOST_CAUTION = 5, 0.15
+
+
+def most_light(noise: NoiseModel) -> Value:
+    """Unlimited, a slight error on something bright would spill into the dark round it."""
+    return most(noise.deviation / 2, noise.quantum)
 
 
 @dataclass(frozen=True)
@@ -65,10 +71,8 @@ class Denoiser:
         if self.bound is not None:
             denoised, report = self.bound(own, denoised, Limits.of(noise))
             removal = Removal.of(report, core, None if gaps is None else window.tile(gaps))
-        # Unlimited, a slight error on something bright would spill into the dark round it.
-        most = max(noise.deviation / 2, noise.quantum)
         cleaned = None if values is given else crop(own, core)
-        return passes.with_light_of(own, denoised, core, most, units), cleaned, removal
+        return passes.with_light_of(own, denoised, core, most_light(noise), units), cleaned, removal
 
     def _cleaned(self, values: Tensor) -> Tensor:
         if not self.noise or self.keeps_points:

@@ -7,11 +7,16 @@ from typing import Any, Self
 from lowlight_ext.methods.parameters import Parameters, bounded, flag
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.noise.spectrum import BANDS, WHITE
+from lowlight_ext.numeric import Value, most
 from lowlight_ext.options import Options
 
 _FLATTEST = 0.002  # From here on a power curve is a logarithm, and only loses precision.
 NOISE_LEFT = 0.45  # At most, of what is denoised. What lies further below black is lost structure.
-_NOISY_TOE = 3  # Times as wide, for noise that has not been removed.
+NOISY_TOE = 3  # Times as wide, for noise that has not been removed.
+
+
+def exponent_at(exponent: Value, strength: float) -> Value:
+    return most(exponent**strength, _FLATTEST)
 
 
 @dataclass(frozen=True)
@@ -33,14 +38,8 @@ class Channel(Parameters):
     @classmethod
     def migrated(cls, stored: dict[str, Any], version: int, options: Options) -> dict[str, Any]:
         if version == 1 and not options.denoise and isinstance(stored.get("toe"), float):
-            stored["toe"] /= _NOISY_TOE
+            stored["toe"] /= NOISY_TOE
         return stored
-
-    def exponent_at(self, strength: float) -> float:
-        return max(self.exponent**strength, _FLATTEST)
-
-    def toe_at(self, denoise: float) -> float:
-        return self.toe * (_NOISY_TOE - (_NOISY_TOE - 1) * denoise)
 
     def denoises(self) -> bool:
         return not (self.constant or self.unmeasured)
@@ -71,7 +70,9 @@ class Channel(Parameters):
         rolled = f"above {1 - shoulder:.0%} of white"
         if all(each.exponent == 1 for each in groups):
             return f"compressed non-linearly {rolled}" if shoulder else None
-        exponents = ", ".join(f"{each.exponent_at(options.strength):.2f}" for each in groups)
+        exponents = ", ".join(
+            f"{exponent_at(each.exponent, options.strength):.2f}" for each in groups
+        )
         details = f"gamma {exponents}, linear near black" + f", compressed {rolled}" * bool(
             shoulder
         )

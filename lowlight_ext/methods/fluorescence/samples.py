@@ -4,16 +4,18 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.ranges import fill_gaps, gaps
 from lowlight_ext.methods.fluorescence import padding
-from lowlight_ext.noise import estimator
+from lowlight_ext.noise.patches import Gatherer, Patches
+from lowlight_ext.numeric import Value
 from lowlight_ext.ops.native import core
 
 BLOCK = 4  # Means over this side stand in for the denoised image.
-_AREA = 16  # Each area of this side reports its brightest place.
+AREA = 16  # Each area of this side reports its brightest place.
 _BATCH_PIXELS = 2**18  # Small cells are measured together.
 _PIXEL_STEP = 31
 _IMAGES_IN_FULL = 16  # Of more, only some blocks and pixels are kept.
@@ -24,20 +26,20 @@ Values = NDArray[np.float64]
 
 
 class Blocks(NamedTuple):
-    means: Values
-    area_means: Values
+    means: Value
+    area_means: Value
 
 
 class Areas(NamedTuple):
-    peak: Values
+    peak: Value
     """The brightest pixel, as far as its neighbours bear it out."""
-    peak_mean: Values
+    peak_mean: Value
     """Of the 3×3 pixels round it."""
-    bright_block: Values
+    bright_block: Value
     """The fourth highest mean of a block, which a few hot pixels do not decide."""
-    ground: Values
+    ground: Value
     """The lowest mean of this area and its neighbours."""
-    nearby: Values
+    nearby: Value
     """The highest `peak_mean` of this area and its neighbours."""
 
 
@@ -46,9 +48,9 @@ class Sample(NamedTuple):
 
     blocks: Blocks
     areas: Areas
-    pixels: Values
-    patches: estimator.Patches
-    largest: float
+    pixels: Value
+    patches: Patches
+    largest: Value
     no_data: float | None
     no_data_share: float
 
@@ -60,7 +62,7 @@ class Sampler:
         self._thinning = (
             images // _IMAGES_IN_FULL | 1
         )  # Odd, so that it shares no period with a row.
-        self._largest, self._seen, self._patches = -np.inf, 0, estimator.Gatherer(images)
+        self._largest, self._seen, self._patches = -np.inf, 0, Gatherer(images)
         self._waiting: list[NDArray[Any]] = []
         self._blocks: list[Values] = []
         self._areas: list[Values] = []
@@ -128,8 +130,7 @@ class Sampler:
         finite = cells.ravel() if missing is None else cells[~missing]
         if not finite.size:
             return
-        step = min(finite.size // _FEWEST_PIXELS | 1, _PIXEL_STEP) * self._thinning
-        self._pixels.append(finite[::step].astype(np.float64))
+        self._pixels.append(finite[:: pixel_step(finite.size) * self._thinning].astype(np.float64))
         self._largest = max(self._largest, float(finite.max()))
         # csrc/cpu/measures.cpp gives a grid for each field.
         blocks, areas = (
@@ -139,11 +140,16 @@ class Sampler:
             holes = core.measures(missing)[0][0].ravel()
             blocks = blocks[:, holes <= holes.min()]
             for axis in (1, 2):
-                starts = np.arange(0, cells.shape[axis], _AREA)
+                starts = np.arange(0, cells.shape[axis], AREA)
                 missing = np.logical_and.reduceat(missing, starts, axis)
             areas = areas[:, ~missing.ravel()]
         self._blocks.append(np.ascontiguousarray(blocks[:, :: self._thinning]))
         self._areas.append(areas)
+
+
+def pixel_step(pixels: int) -> int:
+    """It is odd, so that it shares no period with most rows."""
+    return torch.sym_min(pixels // (2 * _FEWEST_PIXELS) * 2 + 1, _PIXEL_STEP)
 
 
 def _mended(cell: NDArray[Any]) -> NDArray[Any]:

@@ -23,10 +23,9 @@ from lowlight_ext.methods.messages import (
 )
 from lowlight_ext.methods.photo.analysis import PhotoAnalyser
 from lowlight_ext.methods.photo.parameters import UNEVEN, Exposure
-from lowlight_ext.methods.photo.passes import Finish
+from lowlight_ext.methods.photo.passes import Finish, mixing_of, toning
 from lowlight_ext.methods.photo.thumbnail import SURVEY_STRIDE, thumbnails_of
 from lowlight_ext.networks import Photo, tones
-from lowlight_ext.networks.light import OPPONENTS
 from lowlight_ext.networks.photo_denoiser import Planes
 from lowlight_ext.networks.unet import UNet
 from lowlight_ext.noise.bound import Bound
@@ -132,8 +131,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
 
     def finish(self, layers: Layers, group: Group[Exposure]) -> Finish:
         exposure, options, window = group.parameters, group.options, layers.window
-        mixing = OPPONENTS.T.to(self.device) * (options.denoise * exposure.denoising)
-        mixing = mixing if layers.survey.present is None else mixing * layers.survey.present
+        mixing = mixing_of(options.denoise * exposure.denoising, layers.survey.present, self.device)
         (top, left), (rows, columns) = window.corner, window.core
         finish = Finish(
             layers.source,
@@ -146,17 +144,9 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         )
         if exposure.keeps_tones(options):
             return finish
-        chosen = tones.at_strength(exposure.tones(self.device), options.strength, options.shadows)
-        # Who asks for more than the meter chose gets it, even where steps show.
-        slope = chosen.key.new_tensor([[exposure.steepest * max(options.strength, 1) ** 2]])
-        black, balance = (
-            tuple(min(options.strength, 1) * x for x in each)
-            for each in (exposure.black, exposure.balance)
-        )
-        nodes = tones.curves(chosen, slope, layers.survey.around)
-        if options.shadows > 1:
-            nodes = tones.deepened(nodes, options.strength, options.shadows)
-        return finish._replace(nodes=nodes, black=black, balance=balance)
+        chosen = exposure.tones(self.device)
+        steepest = chosen.key.new_tensor([[exposure.steepest]])
+        return finish._replace(**toning(chosen, steepest, layers.survey.around, options))
 
     def as_seen(self, values: Tensor, group: Group[Exposure]) -> Tensor:
         return values.clamp(0, 1 / group.parameters.scale)

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lowlight_ext import numeric
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.depth import is_coarse, unused_depth
 from lowlight_ext.image.ranges import Range, normalise
+from lowlight_ext.methods import estimators
 from lowlight_ext.methods.colour import ColourAnalyser
 from lowlight_ext.methods.messages import Experiment
 from lowlight_ext.methods.parameters import Parameters
@@ -22,27 +24,36 @@ from lowlight_ext.networks.meter import Meter
 from lowlight_ext.noise import colour
 from lowlight_ext.noise.colour import PhotoNoise
 from lowlight_ext.noise.model import NoiseModel
+from lowlight_ext.noise.patches import flattest_patches
+from lowlight_ext.numeric import Value
 
 # Of a photo, of a set, and at least from each cell. More cost time, and hardly change the fit.
-_PATCHES, _MOST_PATCHES, _FEWEST = 32, 96, 2
+PATCHES, _MOST_PATCHES, _FEWEST = 32, 96, 2
 # Lifted noise of the first deviation does not show, and stays. From the second on, all of it goes.
 _VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
+LEVELS_STEP = 7  # So few of the pixels that were seen stand for their levels.
 _ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
 
 
 class Measures(NamedTuple):
-    scale: float
+    scale: Value
     """By which the photo falls short of its range, as it has fewer bits."""
-    step: float
+    step: Value
     """Between its levels. Like the noise, it is for scaled values from 0 to 1."""
     noise: PhotoNoise
-    levels: NDArray[np.float32]
+    levels: Value
     """Some of them, in order."""
-    grey: bool
+    grey: Value
 
     @property
-    def median(self) -> NDArray[np.float32]:
+    def median(self) -> Value:
         return self.levels[len(self.levels) // 2, None]
+
+
+def depth_of(seen: Value, largest: Value, white: float, step: float) -> tuple[Value, Value]:
+    """Return the `Measures.scale` and `Measures.step`, given the step of the dtype."""
+    scale = unused_depth(seen, largest, white)
+    return scale, numeric.where(is_coarse(seen, white), 1 / 255, step * scale)
 
 
 class MeasuringAnalyser(ColourAnalyser):
@@ -60,17 +71,17 @@ class MeasuringAnalyser(ColourAnalyser):
             self._largest = np.maximum(
                 self._largest, cell.pixels.max((1, 2), initial=0, where=finite)
             )
-        count = max(-(-_PATCHES // (cell.total * self.experiment.count)), _FEWEST)
+        count = max(-(-PATCHES // (cell.total * self.experiment.count)), _FEWEST)
         opaque = None if cell.alpha is None or not is_cut_out(cell.alpha > 0) else cell.alpha > 0
         for channels, patches in zip(self.experiment.groups, self._patches, strict=True):
-            patches.append(colour.flattest_patches(cell.pixels[channels], opaque, count))
+            patches.append(flattest_patches(cell.pixels[channels], opaque, count))
 
     def measures(self, group: int, limits: Sequence[Range], seen: NDArray[Any]) -> Measures:
         experiment, (black, white) = self.experiment, limits[0]
         scale, step = 1.0, (experiment.dtype.kind != "f") / (white - black)
         if experiment.options.in_range in ("auto", "dtype") and experiment.dtype != np.uint8:
-            scale = unused_depth(seen, float(self._largest[experiment.groups[group]].max()), white)
-            step = 1 / 255 if is_coarse(seen, white) else step * scale
+            largest = float(self._largest[experiment.groups[group]].max())
+            scale, step = map(float, depth_of(seen, largest, white, step))
 
         def scaled(pixels: NDArray[Any]) -> NDArray[np.float32]:
             return (normalise(pixels, limits) * np.float32(scale)).clip(0, 1)
@@ -79,11 +90,10 @@ class MeasuringAnalyser(ColourAnalyser):
         if len(patches) > _MOST_PATCHES:
             order = np.argsort(patches.sum(axis=(1, 2, 3), dtype=float), kind="stable")
             patches = patches[order[np.linspace(0, len(order) - 1, _MOST_PATCHES).astype(int)]]
-        levels = np.sort(scaled(seen[None, :, None, ::7]).mean(axis=1).ravel())
+        levels = np.sort(scaled(seen[None, :, None, ::LEVELS_STEP]).mean(axis=1).ravel())
         levels = levels if levels.size else np.zeros(1, np.float32)
-        return Measures(
-            scale, step, colour.measure(patches), levels, bool((seen == seen[:1]).all())
-        )
+        noise = colour.measure(*estimators.prepared(), patches)
+        return Measures(scale, step, noise, levels, bool((seen == seen[:1]).all()))
 
     def told(
         self, group: int, limits: Sequence[Range], found: Measures
@@ -128,39 +138,48 @@ class PhotoAnalyser(MeasuringAnalyser):
         self, group: int, limits: Sequence[Range], seen: NDArray[Any]
     ) -> tuple[Sequence[Range], float, Exposure]:
         found, like = self.measures(group, limits, seen), self._meter.first.weight
-        dither = like.new_tensor([[_dither(found)]])
+        pictures = weights = None
         if sheets := self.thumbnails(group, limits, found.scale, tones.THUMBNAIL):
             pictures, _, weights = (like.new_tensor(np.array(x)) for x in zip(*sheets, strict=True))
-            readings = self._meter(pictures, dither.expand(len(sheets), 1))
-            chosen = self._meter.tones(weights[None] / weights.sum() @ readings)
-        else:
-            chosen = tones.neutral(like)
-        steepest = tones.steepest(found.step, dither).clamp_min(1)
         noise, deviation = self.told(group, limits, found)
+        chosen, steepest, denoising = choose(self._meter, pictures, weights, found, noise)
         numbers = {
             **{name: each[0].squeeze().tolist() for name, each in chosen._asdict().items()},
             "steepest": float(steepest),
             "scale": found.scale,
             "panorama": self.experiment.panorama,
-            "denoising": _denoising(found.levels, noise, tones.curves(chosen, steepest, None)),
+            "denoising": float(denoising),
             "variances": noise.lines.ravel().tolist(),
             "spectra": noise.spectra.ravel().tolist(),
         }
         return limits, deviation, Exposure(**numbers)
 
 
-def _dither(found: Measures) -> float:
+def choose(
+    meter: Meter, pictures: Tensor | None, weights: Tensor | None, found: Measures, told: PhotoNoise
+) -> tuple[tones.Tones, Tensor, Value]:
+    """Return the tones for some thumbnails, their steepest slope, and the share of denoising."""
+    like = meter.first.weight
+    dither = numeric.like(like, _dither(found)).view(1, 1)
+    chosen = tones.neutral(like)
+    if pictures is not None and weights is not None:
+        readings = meter(pictures, dither.expand(len(pictures), 1))
+        chosen = meter.tones(weights[None] / weights.sum() @ readings)
+    steepest = tones.steepest(numeric.like(like, found.step), dither).clamp_min(1)
+    return chosen, steepest, _denoising(found.levels, told, tones.curves(chosen, steepest, None))
+
+
+def _dither(found: Measures) -> Value:
     """Return the deviation of the fine noise beyond rounding. JPEG's own errors are coarser."""
-    fine = found.noise.spectra.reshape(3, 4, 4)[:, 2:, 2:].mean(axis=(1, 2))
+    fine = found.noise.spectra.reshape(3, 4, 4)[:, 2:, 2:].mean((1, 2))
     variance = (fine * found.noise.at(found.median)[:, 0]).mean()
-    return max(variance - _ROUNDING, 0) ** 0.5
+    return numeric.most(variance - _ROUNDING, 0) ** 0.5
 
 
-def _denoising(levels: NDArray[np.float32], noise: PhotoNoise, nodes: Tensor) -> float:
+def _denoising(levels: Value, noise: PhotoNoise, nodes: Tensor) -> Value:
     """Return how much of the denoiser's work is wanted: the same all over, so no edge shows."""
     curve = nodes[0, 0].flatten().cpu()
-    own = tones.node_levels(curve).numpy()
+    own, raised = (numeric.like(levels, x[1:]) for x in (tones.node_levels(curve), curve))
     levels = levels[:: len(levels) // 64 + 1]
-    slopes = np.interp(levels, own[1:], curve[1:].numpy() / own[1:])
-    shown = np.sqrt(np.mean(noise.at(levels) * slopes**2))
-    return float(np.interp(shown, _VISIBLE_NOISE, (0, 1)))
+    slopes = numeric.interp(levels, own, raised / own)
+    return numeric.interp((noise.at(levels) * slopes**2).mean() ** 0.5, _VISIBLE_NOISE, (0, 1))

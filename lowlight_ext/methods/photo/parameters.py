@@ -15,10 +15,16 @@ from lowlight_ext.noise.bound import Limits
 from lowlight_ext.noise.colour import PhotoNoise
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.noise.spectrum import BANDS
+from lowlight_ext.numeric import Value
 from lowlight_ext.options import Options
 
 # The bound allows so many times the measured variance, as a camera's processing makes noise uneven.
 UNEVEN = 2
+
+
+def limits_for(spectrum: Value) -> Limits:
+    """For a plane, where the bound is given variances in place of levels."""
+    return Limits.of(NoiseModel(0, UNEVEN, spectrum=spectrum))
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,7 @@ class Exposure(Parameters):
         return PhotoNoise(*(np.reshape(x, (3, -1)) for x in (self.variances, self.spectra)))
 
     def limits(self) -> list[Limits]:
-        """For each plane, where the bound is given variances in place of levels."""
-        return [
-            Limits.of(NoiseModel(0, UNEVEN, spectrum=tuple(x))) for x in self.noise.spectra.tolist()
-        ]
+        return [limits_for(each) for each in self.noise.spectra]
 
     def keeps_tones(self, options: Options) -> bool:
         """Return whether the curve is a straight line."""

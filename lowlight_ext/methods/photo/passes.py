@@ -1,7 +1,6 @@
 """From a tile's pixels and the denoiser's changes to its result: in torch, or one native pass."""
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,8 +9,29 @@ from lowlight_ext.engine import kernels
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.networks import tones
 from lowlight_ext.networks.base import Region, crop
+from lowlight_ext.networks.light import OPPONENTS
 from lowlight_ext.networks.photo_denoiser import Planes
+from lowlight_ext.numeric import Value
 from lowlight_ext.ops.arguments import Place
+from lowlight_ext.options import Options
+
+
+def mixing_of(amount: Value, present: Tensor | None, device: torch.device) -> Tensor:
+    """Return `Finish.mixing`. A colour that is not `present` takes no change."""
+    mixing = OPPONENTS.T.to(device) * amount
+    return mixing if present is None else mixing * present
+
+
+def toning(
+    chosen: tones.Tones, steepest: Tensor, around: Tensor | None, options: Options
+) -> dict[str, Any]:
+    """Return the fields of a `Finish` that set its tones."""
+    chosen = tones.at_strength(chosen, options.strength, options.shadows)
+    # Who asks for more than the meter chose gets it, even where steps show.
+    nodes = tones.curves(chosen, steepest * max(options.strength, 1) ** 2, around)
+    if options.shadows > 1:
+        nodes = tones.deepened(nodes, options.strength, options.shadows)
+    return {"nodes": nodes, "black": chosen.black, "balance": chosen.balance}
 
 
 class Finish(NamedTuple):
@@ -22,11 +42,11 @@ class Finish(NamedTuple):
     """N×3×3: how much each colour takes of each plane's change."""
     nodes: Tensor | None
     core: Region
-    place: Place
-    scales: tuple[float, float]
+    place: Place | None
+    scales: tuple[Value, Value]
     """Of the source, and of the result."""
-    black: tuple[float, ...] = (0, 0, 0)
-    balance: tuple[float, ...] = (0, 0, 0)
+    black: Tensor | None = None
+    balance: Tensor | None = None
 
     def result(self) -> Tensor:
         """Return it in three channels."""
@@ -34,11 +54,12 @@ class Finish(NamedTuple):
         pixels = (crop(source, self.core) * self.scales[0]).clamp(0, 1).expand(-1, 3, -1, -1)
         if self.planes is not None:
             variances, changed = (crop(each, self.core) for each in self.planes)
-            changes = (changed - variances).view(3, len(pixels), *pixels.shape[2:])
+            changes = (changed - variances)[:, 0].unflatten(0, (3, -1))
             pixels = (pixels + torch.einsum("ncp,pnyx->ncyx", self.mixing, changes)).clamp(0, 1)
-        if self.nodes is not None:
-            levelling = (pixels.new_tensor([each]) for each in (self.black, self.balance))
-            pixels = tones.toned(tones.levelled(pixels, *levelling), self.nodes, self.place)
+        if self.nodes is not None and self.black is not None and self.balance is not None:
+            pixels = tones.toned(
+                tones.levelled(pixels, self.black, self.balance), self.nodes, self.place
+            )
         return pixels * self.scales[1]
 
     def write(self, out: Pixels) -> None:
@@ -54,8 +75,8 @@ class Finish(NamedTuple):
             *(span.start for span in self.core),
             self.place,
             self.scales,
-            self.black,
-            [math.exp(each) for each in self.balance],
+            [0] * 3 if self.black is None else self.black[0].tolist(),
+            [1] * 3 if self.balance is None else self.balance[0].exp().tolist(),
             tones.LEAK,
             tones.MOST_RAISED,
         )

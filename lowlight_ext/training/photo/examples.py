@@ -18,6 +18,8 @@ from lowlight_ext.training.photo import camera
 from lowlight_ext.training.photo.sets import Sets
 
 SIDE = 64
+_SMALL_PHOTOS = 1024
+_MOST_COLOURLESS = (0.012, 0.035)  # A camera that removes all noise of colour leaves no more.
 
 
 class Mix(NamedTuple):
@@ -26,6 +28,8 @@ class Mix(NamedTuple):
     dark: float = 0.3
     noisy: float = 0.15
     """These two are real pairs."""
+    frames: float = 0
+    """Of brackets, whose own noise goes as they are reduced. Their dark lawns are no noise."""
     grey: float = 0.07
     clean: float = 0.14
     """Of the synthetic ones, like those that follow."""
@@ -35,6 +39,8 @@ class Mix(NamedTuple):
     textured: float = 0
     colourless: float = 0
     """Of their noise, as many cameras remove all that of the colours."""
+    reduced: float = 0
+    """Of the scenes: small copies of finished photos, whose texture is as fine as noise."""
 
 
 class Examples(NamedTuple):
@@ -58,6 +64,7 @@ class Source:
         self._lit = pool(sets.lit, [seed, 1, 2])
         # Leaves and gravel are what a denoiser most easily takes for noise.
         self._outdoors = pool(sets.brackets, [seed, 1, 3]) if sets.brackets else self._lit
+        self._reduced = pool(sets.finished, [seed, 1, 4], size=_SMALL_PHOTOS)
 
     def draw(
         self, step: int, rng: np.random.Generator, count: int, mix: Mix
@@ -68,14 +75,23 @@ class Source:
             return pool.draw(step, rng, number, side).to(self._device, non_blocking=True)
 
         dark, noisy = round(count * mix.dark), round(count * mix.noisy) * bool(self._noisy)
-        made, chance = count - dark - noisy, partial(Chance, rng, device=self._device)
+        frames = round(count * mix.frames)
+        made, chance = count - dark - noisy - frames, partial(Chance, rng, device=self._device)
         sharp = shrink(cut(self._outdoors, made // 4, 2 * SIDE)[:, -3:], 2)
+        if reduced := round(made * mix.reduced):
+            sharp = torch.cat([sharp, cut(self._reduced, reduced)])
         if halved := round((made - len(sharp)) * mix.halved):
             sharp = torch.cat([sharp, shrink(cut(self._lit, halved, 2 * SIDE), 2)])
         scenes = torch.cat([cut(self._lit, made - len(sharp)), sharp])
         parts = [_dark(chance(dark), cut(self._dark, dark))]
         if self._noisy:
             parts.append(_noisy(chance(noisy), cut(self._noisy, noisy), scenes[:noisy]))
+        if frames:
+            small = shrink(cut(self._outdoors, frames, 2 * SIDE)[:, :3], 2)
+            small = to_pixels(to_light(small) / chance(frames).log_uniform(1, 8))
+            parts.append(
+                _lifted(camera.saved(chance(frames), small, 0.2), small, small.new_ones(()))
+            )
         parts.append(_synthetic(chance(made), scenes, mix))
         batch = Examples(*map(torch.cat, zip(*parts, strict=True)))
         for those, _ in chance(count).some(mix.grey):
@@ -151,10 +167,11 @@ def _synthetic(chance: Chance, scenes: Tensor, mix: Mix) -> Examples:
         lit = (field * own.log_uniform(4, 100) - own.uniform(0, 8)).clamp(0, 1)
         lights = scenes[(those + 1) % count] * own.uniform(0, 0.8) + own.uniform(0, 0.7)
         clean[those] = clean[those].lerp(lights.clamp(0, 1), lit)
-    deviation = chance.log_uniform(0.008, 0.13) * dimming * chance.holds(1 - mix.clean)
-    noisy, clean = camera.recorded(chance, clean, deviation)
+    strength = chance.log_uniform(0.008, 0.13)
+    noisy, clean = camera.recorded(chance, clean, strength * dimming * chance.holds(1 - mix.clean))
     for those, own in chance.some(mix.colourless) if mix.colourless else []:
-        noise = noisy[those] - clean[those]
+        gentler = (own.uniform(*_MOST_COLOURLESS) / strength[those]).clamp_max(1)
+        noise = (noisy[those] - clean[those]) * gentler
         noise = noise.mean(1, keepdim=True).lerp(noise, own.uniform(0, 0.6) ** 3)
         noisy[those] = (clean[those] + noise).clamp(0, 1)
     return _lifted(camera.saved(chance, noisy, 0.5), clean, gain.clamp_max(60))

@@ -15,6 +15,7 @@ from lowlight_ext.training.photo import camera
 
 WELL_EXPOSED = 0.35  # The least mean of a goal. Darker ones would teach to leave a dark photo dark.
 SHADOWS, LEAST_SHADOWS = 0.25, 0.1  # The same for the level below which that share lies.
+_FUSED = (0.42, 0.54)  # The usual mean of a fusion of exposures.
 # How many times its level a shadow may rise beyond the highlights. Exposure fusion, which has other
 # frames to draw on, goes far beyond it: from one frame that gives grey blacks and no night.
 _DEEPEST_LIFT = 30
@@ -55,6 +56,12 @@ def underexposed(chance: Chance, pictures: Tensor) -> Tensor:
     return torch.cat([power(to_pixels((light / 2**stops).clamp(1e-9, 1)), harder), goal], dim=1)
 
 
+def slightly_dark(chance: Chance, pictures: Tensor) -> Tensor:
+    """Here the tones set in, and must not jump."""
+    goal = _varied(chance, pictures)
+    return torch.cat([exposed(goal, 2 ** -chance.uniform(0, 1.3)), goal], dim=1)
+
+
 def contrasty(chance: Chance, pictures: Tensor) -> Tensor:
     """Undo what finishing does: dark regions lose more light than bright ones."""
     goal = _varied(chance, pictures)
@@ -64,6 +71,8 @@ def contrasty(chance: Chance, pictures: Tensor) -> Tensor:
     low = exposed(goal, deeper * chance.log_uniform(0.06, 0.6))
     # Cameras' curves have a toe, and a fusion of exposures has open shadows.
     opened = exposed(goal, power(region.clamp_max(1), -chance.uniform(0, 0.5)))
+    short = chance.uniform(*_FUSED) / (opened.mean((1, 2, 3), keepdim=True) + 0.01)
+    opened = exposed(opened, short.clamp(1, 1.35) ** 2.2)
     return torch.cat([power(low + 1e-9, chance.uniform(1, 1.2)), opened], dim=1)
 
 
@@ -95,13 +104,13 @@ def bracketed(chance: Chance, pairs: Tensor) -> Tensor:
     # Fusion also darkens skies, which are to stay as they are.
     goal = (fused * levels.clamp(own, most) / levels.clamp_min(1e-3)).clamp_max(1)
     # A frame that is bright already needs nothing.
-    dim = (0.5 - low.mean((1, 2, 3), keepdim=True)) / 0.15
-    needed = dim.maximum((0.3 - quantile(own, SHADOWS)) / 0.12).clamp(0, 1)
+    dim = (0.44 - low.mean((1, 2, 3), keepdim=True)) / 0.13
+    needed = dim.maximum((0.22 - quantile(own, SHADOWS)) / 0.1).clamp(0, 1)
     return torch.cat([low, low.lerp(goal, needed)], dim=1)
 
 
 def at_night(chance: Chance, pictures: Tensor) -> Tensor:
-    """They have no reference. Shadows are to rise about threefold, from a black that stays."""
+    """They have no reference. Shadows are to rise about fourfold, from a black that stays."""
     low = exposed(_varied(chance, pictures), chance.log_uniform(0.5, 1.6) ** chance.holds(0.6))
     return _still_night(low)
 
@@ -124,7 +133,7 @@ def featureless(chance: Chance, pictures: Tensor) -> Tensor:
 def _still_night(low: Tensor) -> Tensor:
     level = low.amax(1, keepdim=True)
     floor, mean = quantile(level, 0.01), level.mean((2, 3), keepdim=True)
-    slope = (0.8 / (mean + 0.04)).clamp(3.3, 4.8)
+    slope = (1 / (mean + 0.04)).clamp(4, 6)
     above = ((level - floor) / (1 - floor)).relu()
     black = level.minimum(floor) * (1 + 0.025 / (floor + 0.03))
     raised = black.lerp(torch.ones_like(level), slope * above / (1 + (slope - 1) * above))

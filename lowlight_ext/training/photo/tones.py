@@ -20,13 +20,14 @@ from lowlight_ext.training.photo.sets import Part, Sets
 from lowlight_ext.training.sources import ExampleSet
 from lowlight_ext.training.stage import Setting, Stage, one_cycle
 
-_STEPS = 7_000
+_STEPS = 12_000
 _COPY_SIDE, _COPIES = 80, 1024
 _JITTER = 0.25  # Without it, the meter learns the few bracketed scenes by heart.
 _JUMP = 3 / 255  # So much brighter a result may be for a quarter stop less light.
-_LEAST_LIFT, _MOST_LIFT = 2.1, 7  # Of a night photo's shadows, and of any of its pixels.
+_LEAST_LIFT, _MOST_LIFT = 2.4, 9  # Of a night photo's shadows, and of any of its pixels.
 _CHROMA = 0.09  # The share that an underexposed photo may lose or gain.
 _LOCALITY = 0.55
+_AT_THE_ONSET = 4  # So many examples end a batch, and are all tried for a jump.
 _FOG = 4 / 255  # So far black may lie above the goal's.
 
 
@@ -46,11 +47,12 @@ class _Kind(NamedTuple):
     colour: float = 0
     chroma: float = 0
     night: float = 0
+    dim: float = 0
 
 
 def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
     def pool(source: ExampleSet, number: int) -> Patches:
-        return Patches(source, [setting.seed, 0, number], _small_copy, size=_COPIES, slowness=4)
+        return Patches(source, [setting.seed, 0, number], _small_copy, size=_COPIES, slowness=64)
 
     pairs, lit, finished = (
         pool(sets.pairs, 0),
@@ -59,21 +61,32 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
     )
     brackets = pool(sets.brackets, 3) if sets.brackets else None
     night = pool(sets.night, 4) if sets.night else None
-    outdoors = {"grainy": 0.8, "dither": 0.5 / 255}
+    outdoors = {"grainy": 0.5, "dither": 0.5 / 255, "dim": 1}
     kinds = [
-        _Kind(pairs, scenes.paired, 10, grainy=1, dither=1.3 / 255, error=0.6, shape=7, colour=2),
-        _Kind(finished, scenes.as_they_are, 6, error=1.4),
+        _Kind(
+            pairs,
+            scenes.paired,
+            10,
+            grainy=1,
+            dither=1.3 / 255,
+            error=1.3,
+            shape=7,
+            colour=2,
+            dim=0.7,
+        ),
+        _Kind(finished, scenes.as_they_are, 8, error=1.8),
         _Kind(lit, scenes.as_they_are, 2, error=1.35),
         _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.35),
-        _Kind(finished, scenes.underexposed, 6, error=0.6, colour=1.5, chroma=1),
+        _Kind(finished, scenes.underexposed, 6, error=0.55, colour=1.5, chroma=1),
         _Kind(lit, scenes.underexposed, 1, error=0.6, colour=1.5, chroma=1),
-        _Kind(finished, scenes.contrasty, 5, **outdoors, error=1.7, shape=2.2, chroma=0.5),
+        _Kind(finished, scenes.contrasty, 6, **outdoors, error=1.7, shape=2.2, chroma=0.5),
         _Kind(finished, scenes.backlit, 2, error=1.3),
-        _Kind(brackets, scenes.bracketed, 10, **outdoors, error=3.3, shape=4.2),
+        _Kind(brackets, scenes.bracketed, 9, **outdoors, error=3.3, shape=4.2),
         _Kind(finished, scenes.featureless, 1, grainy=0.8, error=0.5, shape=3),
         # Their goal is only a rough guess.
-        _Kind(night, scenes.at_night, 6, grainy=0.4, error=0.3, shape=0.3, colour=0.5, night=1),
+        _Kind(night, scenes.at_night, 5, grainy=0.4, error=0.2, shape=0.2, colour=0.5, night=1),
         _Kind(night, scenes.under_stars, 1, grainy=0.5, colour=0.5, night=1),
+        _Kind(finished, scenes.slightly_dark, _AT_THE_ONSET, grainy=0.1, error=0.15, shape=0.3),
     ]
     kinds = [kind for kind in kinds if kind.pool]
     rows = [kind[3:] for kind in kinds for _ in range(kind.examples)]
@@ -97,7 +110,7 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.first.in_features)
             return _losses(model, batch, dither, jitter, numbers[2:])
 
-    return Stage("tones", model, loss, _STEPS, one_cycle(2e-3))
+    return Stage("tones", model, loss, _STEPS, one_cycle(2e-3), orthogonal=True)
 
 
 def result_of(
@@ -113,9 +126,11 @@ def result_of(
 def _losses(
     model: Meter, pairs: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
 ) -> dict[str, Tensor]:
-    (low, goal), (of_error, of_shape, of_colour, of_chroma, night) = pairs.split(3, dim=1), weights
+    low, goal = pairs.split(3, dim=1)
+    of_error, of_shape, of_colour, of_chroma, night, of_dim = weights
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
-    pixels, goal, some = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2], np.s_[::3]
+    pixels, goal = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2]
+    some = [*range(0, len(low) - _AT_THE_ONSET, 4), *range(-_AT_THE_ONSET, 0)]
     darker = scenes.exposed(low[some], low.new_tensor(2**-0.25))
     both, chosen = result_of(
         model,
@@ -151,13 +166,16 @@ def _losses(
     return {
         # The root prefers one good guess to a compromise, and so leaves a well-lit photo alone.
         "error": 0.8 * (of_error * (errors + 1e-6) ** 0.38).mean(),
+        # The limits on slope and fog only ever darken, and this makes up for them.
+        "dim": (of_dim * (means[0] - means[1]).relu().flatten()).mean(),
         "shape": (of_shape * shapes).mean() / 2,
         "ssim": 0.15 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
         "fog": ((0.25 + night * (0.8 + 40 * fog)) * fog).mean(),
         "colour": (of_colour * colours).mean(),
         "chroma": 1.5 * (of_chroma * off).mean(),
         "night": 0.3 * (night * (unlifted + 15 * steep)).mean(),
-        "jump": 4 * (jumps - _JUMP).relu().mean(),
+        "jump": 4 * (jumps - _JUMP).relu().mean()
+        + 100 * (jumps - 2 * _JUMP).relu().square().mean(),
         "decay": 2e-5 * parameters_to_vector(model.parameters()).square().sum(),
         # A thumbnail does not show the fine contrast that this keeps.
         "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
@@ -186,7 +204,7 @@ def _small_copy(example: Tensor) -> Tensor:
 
 def _views(chance: Chance, copies: Tensor) -> Tensor:
     """Return a thumbnail of most of each picture."""
-    sizes = chance.uniform(0.45, 1.25, 1, 1, 2).clamp_max(1)
+    sizes = chance.uniform(0.4, 1.25, 1, 1, 2).clamp_max(1)
     steps = torch.linspace(-1, 1, tones.THUMBNAIL, device=chance.device)
     grid = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
     grid = grid.where(chance.holds(0.7), grid.flip(2)) * (2 * chance.holds(0.5, 1, 1, 2) - 1)
