@@ -6,7 +6,7 @@ BIN := $(CURDIR)/.venv/bin
 NATIVE := CMakeLists.txt $(shell find cmake csrc tests/cuda_emulation -type f)
 
 .PHONY: demo test test-oldest test-newest lint asan benchmark quality gpu-check wheels package-check \
-	platform-check
+	platform-check export-check
 
 demo: .venv/built
 	$(BIN)/lowlight demo
@@ -60,6 +60,11 @@ package-check: .venv/built .venv/wheels
 platform-check: .venv/built .venv/wheels
 	PATH="$(BIN):$$PATH" python tools/wheels.py --platforms windows linux-arm --pythons 3.12
 	PATH="$(BIN):$$PATH" python tools/platform_check.py $(ARGS)
+
+export-check: .venv/built .venv/dev
+	$(PYTHON) -m venv build/export
+	build/export/bin/pip install --quiet "bioimageio.core[onnx]"
+	$(BIN)/python tools/export_check.py build/export/bin
 
 # Python is not built with the sanitizer, so its runtime has to be loaded first.
 asan: .venv/built .venv/dev

@@ -36,6 +36,8 @@ def may_hold(condition: Value) -> bool:
 
 
 def where(condition: Value, chosen: Value, other: Value) -> Value:
+    if is_tensor(condition) and isinstance(chosen, float) and isinstance(other, float):
+        chosen = condition.double().new_tensor(chosen)  # As in NumPy.
     if is_tensor(condition) or isinstance(condition, np.ndarray):
         return library(condition).where(condition, chosen, other)
     return chosen if condition else other

@@ -53,7 +53,7 @@ def export(
 
 def _as_onnx(enhancer: Enhancer) -> bytes:
     try:
-        import onnxscript  # noqa: F401
+        from onnxscript import optimizer
     except ImportError:
         raise ValueError('exporting needs an extra: pip install "lowlight-ext[export]"') from None
     example, free = torch.zeros(1, 3 if enhancer.colour else 1, *_EXAMPLE), torch.export.Dim.AUTO
@@ -69,9 +69,13 @@ def _as_onnx(enhancer: Enhancer) -> bytes:
             output_names=[OUTPUT],
             dynamic_shapes=({2: free, 3: free},),
             opset_version=_OPSETS[enhancer.colour],
+            optimize=False,  # Its rewriting takes longer than all else, and runtimes do their own.
             verbose=False,
         )
-    assert program is not None
+        assert program is not None
+        optimizer.inline(program.model)
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     model = program.model_proto
     graph, options = model.graph, enhancer.options
     for each in (*graph.node, *graph.input, *graph.output, *graph.value_info, graph):

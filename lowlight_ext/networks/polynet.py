@@ -74,7 +74,7 @@ class PolyNet(Network):
     def gain(images: Tensor, cell: int = GAIN_CELL) -> Tensor:
         """Return the factor that gives each whole image the mean of a well-lit one."""
         means = shrink(images, cell).mean((1, 2, 3), keepdim=True)
-        return (_WELL_LIT_MEAN / means).clamp(1, _LARGEST_GAIN)
+        return (_WELL_LIT_MEAN / means.clamp_min(1e-6)).clamp(1, _LARGEST_GAIN)
 
     def forward(
         self, images: Tensor, gain: Tensor | None = None, core: Region | None = None
@@ -94,6 +94,6 @@ class PolyNet(Network):
         near, inner = widen(region, _REACH, image.shape, step=2)
         result = self.branches[level](crop(image, near))
         if level < len(self.fusions):
-            rows, columns = (slice(span.start // 2, -(-span.stop // 2)) for span in near)
+            rows, columns = (slice(span.start // 2, (span.stop + 1) // 2) for span in near)
             result = self.fusions[level](result, self._fused(scaled, level + 1, (rows, columns)))
         return crop(result, inner)
