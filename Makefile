@@ -61,9 +61,10 @@ platform-check: .venv/built .venv/wheels
 	PATH="$(BIN):$$PATH" python tools/wheels.py --platforms windows linux-arm --pythons 3.12
 	PATH="$(BIN):$$PATH" python tools/platform_check.py $(ARGS)
 
+# bioimageio.spec 0.5.12 validates no model with pydantic 2.14.
 export-check: .venv/built .venv/dev
 	$(PYTHON) -m venv build/export
-	build/export/bin/pip install --quiet "bioimageio.core[onnx]"
+	build/export/bin/pip install --quiet "bioimageio.core[onnx]" "pydantic<2.13"
 	$(BIN)/python tools/export_check.py build/export/bin
 
 # Python is not built with the sanitizer, so its runtime has to be loaded first.

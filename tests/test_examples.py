@@ -36,7 +36,7 @@ def test_example(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{x}.md" for x in ("arrays", "files", "ops", "video"))]
+    "page", ["README.md", *(f"docs/{x}.md" for x in ("arrays", "files", "ops", "video", "export"))]
 )
 def test_python_in_the_docs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -70,7 +70,9 @@ def test_the_package_for_micrographs(tmp_path):
     hot[40, 50] = 4000
     small = micrograph((17, 40)), micrograph((8, 9)), np.full((1, 1), 7), np.full((40, 41), 100)
     for image in (hot, sparse, data.page(), data.cell()[:333, :251] / 255, *small):
-        assert psnr(run(image[None])[0], enhance(image.astype("f4"), dtype="f4"), 1) > 45, image.shape
+        assert psnr(run(image[None])[0], enhance(image.astype("f4"), dtype="f4"), 1) > 45, (
+            image.shape
+        )
 
 
 def test_nothing_is_overwritten_unasked(tmp_path, capsys):

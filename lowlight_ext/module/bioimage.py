@@ -4,13 +4,15 @@ import hashlib
 import io
 import json
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
 import numpy as np
+import tifffile
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 from lowlight_ext.module.enhancer import Enhancer
 from lowlight_ext.samples import dim_micrograph
@@ -40,20 +42,22 @@ def write(path: Path, model: bytes, enhancer: Enhancer, names: tuple[str, str], 
         "model.onnx": model,
         "README.md": _PAGE.format(units=units).encode(),
         "cover.png": _cover(example[0, 0], result[0, 0]),
-        "input.npy": _saved(example),
-        "output.npy": _saved(result),
     }
+    for name, pixels in zip(names, (example, result), strict=True):
+        files[f"{name}.npy"] = _saved(np.save, pixels)
+        files[f"{name}.tif"] = _saved(tifffile.imwrite, pixels[0, 0])
 
     def file(name: str) -> dict[str, str]:
         return {"source": name, "sha256": hashlib.sha256(files[name]).hexdigest()}
 
-    def tensor(name: str, test: str, sizes: list[dict[str, Any]]) -> dict[str, Any]:
+    def tensor(name: str, sizes: list[dict[str, Any]]) -> dict[str, Any]:
         axes = [
             {"type": "batch", "size": 1},
             {"type": "channel", "channel_names": [name]},
             *({"type": "space", "id": x, "size": n} for x, n in zip("yx", sizes, strict=True)),
         ]
-        return {"id": name, "axes": axes, "test_tensor": file(test), "data": {"type": "float32"}}
+        examples = {"test_tensor": file(f"{name}.npy"), "sample_tensor": file(f"{name}.tif")}
+        return {"id": name, "axes": axes, "data": {"type": "float32"}, **examples}
 
     # The test compares with `enhance`, whose kernels round differently.
     tolerance = {"absolute_tolerance": float(np.ptp(result)) / 1000}
@@ -69,10 +73,8 @@ def write(path: Path, model: bytes, enhancer: Enhancer, names: tuple[str, str], 
         "tags": ["denoising", "fluorescence-light-microscopy", "2d", "onnx"],
         "documentation": "README.md",
         "covers": ["cover.png"],
-        "inputs": [tensor(names[0], "input.npy", [{"min": _SMALLEST, "step": 1}] * 2)],
-        "outputs": [
-            tensor(names[1], "output.npy", [{"tensor_id": names[0], "axis_id": x} for x in "yx"])
-        ],
+        "inputs": [tensor(names[0], [{"min": _SMALLEST, "step": 1}] * 2)],
+        "outputs": [tensor(names[1], [{"tensor_id": names[0], "axis_id": x} for x in "yx"])],
         "weights": {"onnx": file("model.onnx") | {"opset_version": opset}},
         "config": {"bioimageio": {"reproducibility_tolerance": [tolerance]}},
     }
@@ -82,12 +84,11 @@ def write(path: Path, model: bytes, enhancer: Enhancer, names: tuple[str, str], 
             package.writestr(name, content)
 
 
-def _saved(pixels: NDArray[Any]) -> bytes:
-    np.save(file := io.BytesIO(), pixels)
+def _saved(save: Callable[..., Any], pixels: NDArray[Any]) -> bytes:
+    save(file := io.BytesIO(), pixels)
     return file.getvalue()
 
 
 def _cover(before: NDArray[Any], after: NDArray[Any]) -> bytes:
     halves = np.hstack([(each - each.min()) / np.ptp(each) for each in (before, after)])
-    Image.fromarray((255 * halves).round().astype(np.uint8)).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+    return bytes(imagecodecs.png_encode((255 * halves).round().astype(np.uint8)))

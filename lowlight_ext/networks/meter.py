@@ -17,6 +17,7 @@ _OUTPUTS = (2, 9, 1, 1, KNOTS, KNOTS, 1, 3, 1, 4)
 _READINGS = [*_OUTPUTS, 3, 3, 1, 3, 1, 1]
 _FOGGY = (3 / 255, 9 / 255)  # Over these floors, lifting one would begin to show as fog.
 _FILTERS = (4, 20, 40, 64)
+_SCENERY_JITTER = 4  # The filters learn a picture by heart more easily than statistics can.
 _GRAINY = 0.02  # Noise over the mean level.
 _HIGHEST_BLACK = 0.16
 _MOST_CUT = 1.5 / 255  # A camera's black is off by no more than that, nor than its noise.
@@ -40,6 +41,11 @@ class Meter(nn.Module):
         # How far black rises with the shadows' lift. For a meter from before it, that is 0.
         self.register_buffer("against_fog", torch.tensor(0.35))
 
+    @property
+    def jittered(self) -> int:
+        """How many numbers `jitter` has for each thumbnail."""
+        return self.first.in_features + 2 * _FILTERS[-1]
+
     def forward(self, thumbnails: Tensor, dither: Tensor, jitter: Tensor | None = None) -> Tensor:
         """Take N×3×48×48 thumbnails, and N×1 deviations of their noise beyond rounding.
 
@@ -50,8 +56,11 @@ class Meter(nn.Module):
         for layer in self.filters:
             maps = F.silu(layer(maps))
         maps = maps + F.silu(self.context(maps))
-        scenery = self.scenery(torch.cat([maps.mean((2, 3)), maps.amax((2, 3)), margins], dim=1))
-        hidden = scenery + self.first(features if jitter is None else features + jitter)
+        pooled = torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1)
+        if jitter is not None:
+            of_features, of_scenery = jitter.tensor_split([features.shape[1]], dim=1)
+            features, pooled = features + of_features, pooled * (1 + _SCENERY_JITTER * of_scenery)
+        hidden = self.scenery(torch.cat([pooled, margins], dim=1)) + self.first(features)
         for layer in self.middle:
             hidden = hidden + layer(F.silu(hidden))
         assert isinstance(self.against_fog, Tensor)
@@ -109,6 +118,10 @@ def _features(thumbnails: Tensor, dither: Tensor) -> tuple[Tensor, ...]:
     floors = floors.minimum(3 * (peaks[:, -2:-1] - peaks[:, :1])).clamp_max(_HIGHEST_BLACK)
     least, mean = floors.amin(1, keepdim=True), brightest.mean((2, 3)) + 0.002
     span = (mean - least).clamp_min(0) + 0.004
+    # A floor tints the darkest places too. A vivid colour that lacks one channel does not.
+    weights = (peaks[:, 2, None, None, None] + 0.002 - brightest).relu()
+    darkest = (thumbnails * weights).sum((2, 3)) / weights.sum((2, 3))
+    floors = floors.minimum(least + darkest - darkest.amin(1, keepdim=True))
 
     small = (shrink(thumbnails, 2) - least[..., None, None]).relu() / span[..., None, None]
     logs = (small.mean(1, keepdim=True) + 0.04).log()

@@ -19,7 +19,9 @@ def batch_for(model, height=61, width=83):
 
 def expected(images, model, **options):
     axes = "CYX" if model == "fluorescence" else "SYX"
-    return np.array([enhance(x, model=model, axes=axes, **options) for x in images.numpy(force=True)])
+    return np.array(
+        [enhance(x, model=model, axes=axes, **options) for x in images.numpy(force=True)]
+    )
 
 
 @pytest.mark.parametrize("gradients", [False, True])
@@ -47,7 +49,10 @@ def test_each_image_gets_what_enhance_gives_it(model, gradients):
 @pytest.mark.parametrize("model", ["photo", "fluorescence"])
 def test_options_mean_the_same(model, options):
     images = batch_for(model).requires_grad_()
-    assert psnr(Enhancer(model, **options)(images).detach(), expected(images, model, **options), 1) > 70
+    assert (
+        psnr(Enhancer(model, **options)(images).detach(), expected(images, model, **options), 1)
+        > 70
+    )
 
 
 @pytest.mark.parametrize("level", [0.0, 0.3, 1.0])

@@ -107,7 +107,9 @@ def test_the_order_of_the_patches_is_no_matter():
 def test_the_native_estimators_are_the_plain_ones(colours, count):
     scene = torch.tensor(data.astronaut() / 255).float().permute(2, 0, 1)
     patches = scene.unfold(1, 32, 40).unfold(2, 32, 40).flatten(1, 2).transpose(0, 1)[:count]
-    patches = patches + torch.randn_like(patches) * torch.logspace(-3, -1, count)[:, None, None, None]
+    patches = (
+        patches + torch.randn_like(patches) * torch.logspace(-3, -1, count)[:, None, None, None]
+    )
     with torch.no_grad():
         plain, native = (
             each[colours](patches if colours else patches[:, 1])

@@ -92,6 +92,15 @@ def paired(chance: Chance, pairs: Tensor) -> Tensor:
     return torch.cat([exposed(low, chance.log_uniform(0.5, 1.5) ** chance.holds(0.5)), high], dim=1)
 
 
+def cut_off(chance: Chance, pairs: Tensor) -> Tensor:
+    """At high gain, a camera may put its black a level or two too high. Noise softens that."""
+    low, high = paired(chance, pairs).split(3, dim=1)
+    cut = chance.uniform(0, 2 / 255) * chance.uniform(0.7, 1.3, 3, 1, 1) * chance.holds(0.35)
+    softness = 0.5 * cut + 1e-6
+    lowered = softness * (F.softplus((low - cut) / softness) - F.softplus(-cut / softness))
+    return torch.cat([lowered.relu(), high], dim=1)
+
+
 def bracketed(chance: Chance, pairs: Tensor) -> Tensor:
     # There are few such scenes. In other colours they are harder to learn by heart.
     colours = chance.uniform(0, 1, 3).argsort(1)[..., None, None].repeat(1, 2, *pairs.shape[2:])

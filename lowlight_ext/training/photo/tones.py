@@ -65,19 +65,19 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
     kinds = [
         _Kind(
             pairs,
-            scenes.paired,
+            scenes.cut_off,
             10,
             grainy=1,
             dither=1.3 / 255,
             error=1.3,
             shape=7,
             colour=2,
-            dim=0.7,
+            dim=0.3,
         ),
         _Kind(finished, scenes.as_they_are, 8, error=1.8),
         _Kind(lit, scenes.as_they_are, 2, error=1.35),
         _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.35),
-        _Kind(finished, scenes.underexposed, 6, error=0.55, colour=1.5, chroma=1),
+        _Kind(finished, scenes.underexposed, 8, error=0.85, shape=1.5, colour=1.5, chroma=1),
         _Kind(lit, scenes.underexposed, 1, error=0.6, colour=1.5, chroma=1),
         _Kind(finished, scenes.contrasty, 6, **outdoors, error=1.7, shape=2.2, chroma=0.5),
         _Kind(finished, scenes.backlit, 2, error=1.3),
@@ -107,7 +107,7 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             scenes.with_floors(chance, batch)
             noisy, spread = chance.uniform(0, 1, 1) < numbers[0, :, None], 1 - numbers[0, :, None]
             dither = noisy * (chance.normal(1) * (0.4 + spread)).exp() * numbers[1, :, None]
-            jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.first.in_features)
+            jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.jittered)
             return _losses(model, batch, dither, jitter, numbers[2:])
 
     return Stage("tones", model, loss, _STEPS, one_cycle(2e-3), orthogonal=True)
@@ -146,6 +146,8 @@ def _losses(
     means = [each.mean((1, 2, 3), keepdim=True) for each in (goal, result)]
     matched = result * (means[0] / means[1].clamp_min(0.02))
     shapes = ((matched - goal).square().mean((1, 2, 3)) + 1e-5).sqrt()
+    # SSIM's term for brightness, which at full size feels crushed shadows far more than here.
+    shades = ((matched - goal).square() / (matched**2 + goal**2 + 1e-3)).mean((1, 2, 3))
     colours = to_opponents(matched - goal)[:, 1:].square().mean((1, 2, 3)).add(1e-5).sqrt()
     kept, whole = (to_opponents(x)[:, 1:].square().mean((1, 2, 3)) + 1e-4 for x in (result, goal))
     off = (((kept / whole).sqrt() - 1).abs() - _CHROMA).relu()
@@ -170,6 +172,7 @@ def _losses(
         "dim": (of_dim * (means[0] - means[1]).relu().flatten()).mean(),
         "shape": (of_shape * shapes).mean() / 2,
         "ssim": 0.15 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
+        "shades": 0.3 * (of_shape * shades).mean(),
         "fog": ((0.25 + night * (0.8 + 40 * fog)) * fog).mean(),
         "colour": (of_colour * colours).mean(),
         "chroma": 1.5 * (of_chroma * off).mean(),
