@@ -4,6 +4,7 @@ The tones so far, and those that a frame would get alone, are both tried on a sm
 says how far they may move without a visible jump, whatever the model.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -19,7 +20,7 @@ from lowlight_ext.pipeline import rendering
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recipe import Recipe
 
-_CELLS = 24  # Along the longer side of the small copy.
+_CELLS = 32  # Along the longer side of the small copy.
 _UNSEEN = 0.7 / 255  # The tones may move a cell so far in one frame.
 _MASKED = (
     0.1  # And by this share of its own change. Those of neighbours may cancel, and hide nothing.
@@ -57,14 +58,22 @@ class Look(NamedTuple):
         return rendering.render(plan, small, layout.whole, rendering.Context(self.surveyed))[0]
 
 
+def cell_side(shape: Sequence[int]) -> int:
+    side = -(-max(shape[2:]) // _CELLS)
+    return side - side % _step(side)
+
+
+def _step(side: int) -> int:
+    """Return how far apart the pixels of a cell are taken. So many are plenty."""
+    return 1 << max((side // 12).bit_length() - 1, 0)
+
+
 def small_copy(planes: NDArray[Any]) -> NDArray[np.float32]:
     """Return the means of cells of 1×C×H×W planes, as C×h×w."""
-    side = -(-max(planes.shape[2:]) // _CELLS)
-    step = max(side // 12, 1)  # So many pixels of each are plenty.
+    step = _step(side := cell_side(planes.shape))
     some = ranges.fill_gaps(ranges.unmasked(planes[..., ::step, ::step]))
-    return shrink(torch.from_numpy(ranges.cast(some, np.dtype("f4")).copy()), side // step)[
-        0
-    ].numpy()
+    values = torch.from_numpy(ranges.cast(some, np.dtype("f4")).copy())
+    return shrink(values, side // step)[0].numpy()
 
 
 class Change(NamedTuple):
@@ -73,13 +82,13 @@ class Change(NamedTuple):
     shown: NDArray[np.float32]
     """Of each cell, under the same tones."""
     light: float
-    """The share by which the typical cell has become brighter or darker."""
+    """The share by which the typical cell has become brighter. It is negative for darker."""
 
     @classmethod
     def between(cls, before: "Seen", now: "Seen") -> Self:
         old, new = (np.abs(each.small).mean(axis=0, dtype=float) for each in (before, now))
         lit = (larger := np.maximum(old, new)) > 0
-        light = abs(float(np.median((new - old)[lit] / larger[lit]))) if lit.any() else 0.0
+        light = float(np.median((new - old)[lit] / larger[lit])) if lit.any() else 0.0
         return cls(np.abs(now.shown - before.shown).max(axis=0), light)
 
     @property
@@ -87,13 +96,14 @@ class Change(NamedTuple):
         """1 for a cut, or a light that is switched."""
         # Black cells cannot change, and may be half of a night scene.
         cut = np.interp(np.quantile(self.shown, 0.65), _CUT, (0, 1))
-        return float(max(cut, np.interp(self.light, _SWITCHED, (0, 1))))
+        return float(max(cut, np.interp(abs(self.light), _SWITCHED, (0, 1))))
 
     def share_allowed(self, now: NDArray[np.float32], goal: NDArray[np.float32]) -> float:
         """Return how far the tones may move from one way of showing the cells to another."""
-        hidden = _MASKED * self.shown + self.light * np.maximum(now, goal).max(axis=0)
-        shares = (_UNSEEN + hidden) / (np.abs(goal - now).max(axis=0) + 1e-9)
-        return max(min(float(shares.min()), _FASTEST + 5 * self.light, 1), self.freedom)
+        # They may undo a change of the light, but not add to it.
+        undone = (-self.light * np.sign(goal - now)).clip(0) * np.maximum(now, goal)
+        shares = (_UNSEEN + _MASKED * self.shown + undone) / (np.abs(goal - now) + 1e-9)
+        return max(min(float(shares.min()), _FASTEST + 5 * abs(self.light), 1), self.freedom)
 
 
 class Seen(NamedTuple):

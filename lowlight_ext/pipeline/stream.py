@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lowlight_ext.engine import choose_device, running
 from lowlight_ext.image.axes import Layout, check_image, named_layout
+from lowlight_ext.image.ranges import dtype_white
 from lowlight_ext.methods import automatic
 from lowlight_ext.options import ModelName, Options, TileSize, check_tile_size
 from lowlight_ext.pipeline import following, loop, rendering, surveys, tally
@@ -18,6 +19,7 @@ from lowlight_ext.pipeline.following import Change, Look, Seen
 from lowlight_ext.pipeline.plan import Plan
 from lowlight_ext.pipeline.recent import RecentMean
 from lowlight_ext.pipeline.recipe import Recipe
+from lowlight_ext.pipeline.steadying import Steadying
 
 _FOR_PHOTOS = automatic(is_photo=True)
 _MEASURED_EVERY, _NEW_LIGHT = 4, 0.02  # So many frames, at a cut, and if the light changes so much.
@@ -76,7 +78,7 @@ class Stream:
     def reset(self) -> None:
         """Forget all earlier frames."""
         self._state: tuple[Look, Look, Seen] | None = None
-        self._count, self._recent = 0, RecentMean()
+        self._count, self._recent, self._steadying = 0, RecentMean(), Steadying()
 
     def __call__(self, frame: ArrayLike) -> NDArray[Any]:
         """Return the frame enhanced. It is not modified, and not kept."""
@@ -93,6 +95,8 @@ class Stream:
         source, whole = self._averaged(plan, pixels), plan.layout.whole
         counts = loop.fill(plan, source, result, whole, surveyed=look.surveyed)
         self.recipe = tally.applied(plan, counts, whole)
+        if plan.method.white_from_dtype and not self._fixed:
+            self._steady(plan, result)
         return result
 
     def _plan(self, recipe: Recipe, image: Input) -> Plan:
@@ -128,13 +132,21 @@ class Stream:
         (look, goal, before), self._count = self._state, self._count + 1
         now = look.shown(small, self._device)
         change = Change.between(before, Seen(small, now))
-        if self._count % _MEASURED_EVERY == 0 or change.freedom or change.light > _NEW_LIGHT:
+        if self._count % _MEASURED_EVERY == 0 or change.freedom or abs(change.light) > _NEW_LIGHT:
             goal = self._measured(image)[0]
         share = change.share_allowed(now, goal.shown(small, self._device))
         with running(torch.device(self._device)):
             look = look.towards(goal, share)
         self._state = look, goal, Seen(small, look.shown(small, self._device))
         return look
+
+    def _steady(self, plan: Plan, result: NDArray[Any]) -> None:
+        assert self._state is not None
+        given, layout = plan.recipe.ranges, plan.layout
+        shown = given if plan.recipe.options.preserve_range else [(0, dtype_white(plan.dtype))]
+        planes = layout.to_batch(result)[:, : layout.channels]
+        with running(torch.device("cpu")):
+            self._steadying.apply(self._state[2].small, given, planes, shown)
 
     def _averaged(self, plan: Plan, pixels: NDArray[Any]) -> NDArray[Any]:
         recipe, layout = plan.recipe, plan.layout

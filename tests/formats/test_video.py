@@ -254,12 +254,7 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch):
         enhance_file(source, tmp_path / "b.mp4")
 
 
-RUNNER = pytest.mark.xfail(
-    strict=True, reason="under a curve, motion within a block changes it by 6.4"
-)
-
-
-@pytest.mark.parametrize("name", [pytest.param("night_run", marks=RUNNER), "night_turn"])
+@pytest.mark.parametrize("name", ["night_run", "night_turn"])
 def test_steady_blocks_of_real_night_clips_do_not_flicker(data, name):
     clip, stream = as_read(data / f"video/{name}.mp4"), Stream()
     before, after = (

@@ -94,6 +94,30 @@ def test_what_moves_leaves_no_trail(contrast):
     assert abs(results[-1, 34:58, 50:76].mean() - 30) < 0.05 * contrast + 0.15
 
 
+@pytest.mark.parametrize("shape", [(120, 160), (401, 777)])
+def test_a_pulse_of_a_fraction_of_a_level_does_not_show(shape):
+    scene = data.retina()[400:, 300:][: shape[0], : shape[1]] / 32
+    frames = [shot(scene + 0.22 * (n % 2), n, 0.6) for n in range(8)]
+    for each in frames:
+        each[:12] = 0
+    results = through(frames, denoise=0)
+    fixed = through(frames, recipe=analyze(frames[0], denoise=0))
+    ours, unheld = (np.abs(np.diff(x.mean((1, 2, 3)))).max() for x in (results, fixed))
+    assert ours < 2.5 < unheld
+    assert not results[:, :12].any()
+
+
+@pytest.mark.parametrize("contrast", [1, 4, 60])
+def test_steadying_leaves_no_trail(contrast):
+    lights = np.tile(SCENE * 0.06 + 2, (14, 1, 1, 1))
+    for number, light in enumerate(lights):
+        light[30:62, 16 * max(number - 8, 0) :][:, :32] += contrast
+    stream = Stream(denoise=0)
+    last = [stream(frame := shot(each, 0, 1)) for each in lights][-1]
+    trail = last / 1 - enhance(frame, recipe=stream.recipe)
+    assert abs(trail[34:58, 50:76].mean()) < 1.5
+
+
 def test_later_frames_and_the_callers_buffer_change_nothing():
     frames, stream = [shot(SCENE * 0.1, n) for n in range(4)], Stream()
     buffer, results = np.empty_like(frames[0]), []
