@@ -5,13 +5,13 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "6a5bb90810f7",
+    "photo": "a2bb9b7facd2",
     "fluorescence": "276bff12b85f",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }
 # Only an analysis needs these, so no recipe names them.
-NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-fe2136efa08c", "colour-noise-e2ad142fb507"
+NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-8cc6df5fe888", "colour-noise-e2ad142fb507"
 MODELS = tuple(DEFAULTS)
 _FILES = {path.stem: path for path in (Path(__file__).parent / "networks/weights").iterdir()}
 

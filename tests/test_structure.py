@@ -19,8 +19,8 @@ LAYERS = [
     "ops",
     "networks",
     "noise",
-    "engine",
     "image",
+    "engine",
     "methods",
     "pipeline",
     "module",
@@ -53,6 +53,15 @@ def imported(folder):
 def test_imports_point_one_way(package):
     above = LAYERS[LAYERS.index(package) + 1 :]
     assert not [found for found in imported(f"lowlight_ext/{package}") if found[1][0] in above]
+
+
+def test_only_the_engine_chooses_between_a_native_pass_and_torch():
+    asking = {
+        path.parent.name
+        for path in (ROOT / "lowlight_ext").rglob("*.py")
+        if "are_faster_on" in path.read_text("utf-8")
+    }
+    assert asking == {"engine"}
 
 
 def test_no_modules_import_each_other():

@@ -8,11 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.engine import kernels
-from lowlight_ext.engine.pixels import Pixels, is_native
+from lowlight_ext.engine import transfer
+from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
-from lowlight_ext.methods import transfer
 from lowlight_ext.methods.messages import (
     Analyser,
     BlockMean,
@@ -117,11 +116,11 @@ class Method(ABC, Generic[N, P, L]):
             return ranges.cast(original, dtype)
         if not dtype.isnative:  # The order of bytes must not change the rounding.
             return self.tone(restored, group, dtype.newbyteorder("=")).astype(dtype)
-        if not options.keeps_tones and is_native(dtype) and kernels.are_faster_on(self.device):
-            full = [(0, ranges.dtype_white(dtype))] * original.shape[1]
-            out = Pixels.empty(
-                original.shape, dtype, group.ranges if options.preserve_range else full
-            )
+        full = [(0.0, ranges.dtype_white(dtype))] * original.shape[1]
+        limits = group.ranges if options.preserve_range else full
+        if not options.keeps_tones and (
+            out := transfer.native_output(original.shape, dtype, limits, self.device)
+        ):
             self.write(restored, group, out)
             result = out.array
         else:
@@ -183,7 +182,8 @@ class Method(ABC, Generic[N, P, L]):
     ) -> int:
         if group.options.keeps_tones:
             return 0
-        return transfer.count_outside(values, self.unclipped(group), missing)
+        given, (lowest, highest) = transfer.comparable(values), self.unclipped(group)
+        return transfer.count((given < lowest) | (given > highest), missing)
 
 
 def denoised_by(amount: float, noisy: Tensor, denoised: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext import engine
+from lowlight_ext.engine import transfer
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
-from lowlight_ext.methods import transfer
 from lowlight_ext.methods.base import Method, denoised_by
 from lowlight_ext.methods.fluorescence import padding, passes
 from lowlight_ext.methods.fluorescence.analysis import FluorescenceAnalyser
@@ -91,16 +91,14 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
             missing = window.tile(empty) if missing is None else missing | window.tile(empty)
         values = self.load(_filled(pixels, channel), group)
         layers = self.infer(values, replace(window, pixels=pixels), group)
-        clipped = self.count_clipped(layers.denoised, missing, group)
-        compressed = 0
         if channel.shoulder and group.options.strength:
-            above = -np.inf, self.unclipped(group)[1]
-            if beyond := transfer.count_outside(layers.denoised, above, missing):
-                # What the denoiser alone has raised above white was never there.
-                compressed = transfer.count_outside(
-                    layers.denoised.minimum(layers.noisy), above, missing
-                )
-                clipped -= beyond
+            denoised, noisy = map(transfer.comparable, (layers.denoised, layers.noisy))
+            lowest, highest = self.unclipped(group)
+            clipped = transfer.count(denoised < lowest, missing)
+            # What the denoiser alone has raised above white was never there.
+            compressed = transfer.count((denoised > highest) & (noisy > highest), missing)
+        else:
+            clipped, compressed = self.count_clipped(layers.denoised, missing, group), 0
         if rim is not None:
             as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
             denoised, shown = (as_read.where(kept, x) for x in (layers.denoised, layers.shown))

@@ -99,12 +99,15 @@ def _defects(planes: Tensor, noise: NoiseModel, reach: int) -> tuple[Places, Ten
     return places, squares, faulty
 
 
+def _searched(planes: Tensor, noise: NoiseModel, reach: int) -> Places:
+    line = _SUSPECT * noise.deviation**2, _SUSPECT * noise.gain
+    found = core.standing_out(to_dlpack(planes[:, None]), *line, reach, _MOST_ALIKE, _ALIKE)
+    return tuple(map(torch.from_numpy, np.stack(np.unravel_index(found, planes.shape))))
+
+
+@kernels.natively(_searched)
 def _standing_out(planes: Tensor, noise: NoiseModel, reach: int) -> Places:
     """Return the places of the few pixels that are worth a closer look."""
-    if kernels.suit(planes):
-        line = _SUSPECT * noise.deviation**2, _SUSPECT * noise.gain
-        found = core.standing_out(to_dlpack(planes[:, None]), *line, reach, _MOST_ALIKE, _ALIKE)
-        return tuple(map(torch.from_numpy, np.stack(np.unravel_index(found, planes.shape))))
     steps, limit = _steps(planes, noise)
     places = torch.nonzero(steps.square() > limit, as_tuple=True)
     isolated = _are_isolated(steps, places, reach)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext.methods import transfer
+from lowlight_ext.engine import transfer
 
 
 def dither(like: Tensor | NDArray[Any], planes: NDArray[np.intp], corner: tuple[int, int]) -> Any:

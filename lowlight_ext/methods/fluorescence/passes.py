@@ -53,24 +53,29 @@ class Curve(NamedTuple):
         )
 
 
+def _tamed(values: Tensor, knee: float) -> Tensor:
+    kernels.call("tame", values, out := workspace.empty(values.shape), OUTLIER, knee, 0)
+    return out
+
+
+@kernels.natively(_tamed)
 def tamed(values: Tensor, knee: float) -> Tensor:
     """Compress what lies beyond the `knee`, and replace lone bright pixels.
 
     The network would smear a little of such a pixel, which is much, over its surroundings.
     """
-    if kernels.suit(values):
-        out = workspace.empty(values.shape)
-        kernels.call("tame", values, out, OUTLIER, knee, 0)
-        return out
     lone, median = _lone(values)
     return compress(torch.where(lone, median, values), knee)
 
 
+def _untamed(own: Tensor, denoised: Tensor, knee: float) -> Tensor:
+    kernels.call("untame", own, denoised, OUTLIER, knee, _FULLY_DENOISED * knee)
+    return denoised
+
+
+@kernels.natively(_untamed)
 def untamed(own: Tensor, denoised: Tensor, knee: float) -> Tensor:
     """Give back what `tamed` took from `own`. This may change `denoised`."""
-    if kernels.suit(own):
-        kernels.call("untame", own, denoised, OUTLIER, knee, _FULLY_DENOISED * knee)
-        return denoised
     share = (own.abs() / (_FULLY_DENOISED * knee)).clamp_min(1) ** -2
     return torch.where(_lone(own)[0], own, own.lerp(expand(denoised, knee), share))
 
@@ -80,6 +85,15 @@ def _lone(values: Tensor) -> tuple[Tensor, Tensor]:
     return values.abs() > OUTLIER * median.abs().clamp_min(1), median
 
 
+def _with_light_of(
+    noisy: Tensor, denoised: Tensor, core: Region, most: Value, units: Units
+) -> Tensor:
+    out = workspace.empty(crop(noisy, core).shape)
+    kernels.call("give_light", noisy, denoised, out, core[0].start, core[1].start, most, *units)
+    return out
+
+
+@kernels.natively(_with_light_of)
 def with_light_of(
     noisy: Tensor, denoised: Tensor, core: Region, most: Value, units: Units
 ) -> Tensor:
@@ -88,10 +102,6 @@ def with_light_of(
     The network misjudges the rate of photons that come one by one, and takes a little of the
     neighbours' brightness in a stack that bleaches. So many pixels together misjudge neither.
     """
-    if kernels.suit(noisy):
-        out = workspace.empty(crop(noisy, core).shape)
-        kernels.call("give_light", noisy, denoised, out, core[0].start, core[1].start, most, *units)
-        return out
     lost = shrink(noisy - denoised, _LIGHT_CELL).clamp(-most, most)
     for _ in range(3):
         lost = F.avg_pool2d(lost, 5, 1, 2, count_include_pad=False)

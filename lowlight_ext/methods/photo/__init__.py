@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext import engine
-from lowlight_ext.engine import kernels
+from lowlight_ext.engine import transfer
 from lowlight_ext.engine.pixels import Pixels
-from lowlight_ext.image.ranges import Range, dtype_white, fill_gaps, gaps
+from lowlight_ext.image.ranges import Range, dtype_white, gaps
 from lowlight_ext.methods.colour import ColourMethod
 from lowlight_ext.methods.messages import (
     Analyser,
@@ -87,10 +87,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         }
         if not fills_range or group.parameters.scale != 1:
             clipped = self.count_clipped(self.load(original, group), missing, group)
-        if kernels.are_faster_on(self.device):
-            layers = self.infer(Pixels.of(fill_gaps(window.pixels), group.ranges), window, group)
-        else:
-            layers = self.infer(self.load(window.pixels, group), window, group)
+        layers = self.infer(transfer.lent(window.pixels, group.ranges, self.device), window, group)
         return Restored(original, layers, clipped, missing, removal=layers.removal)
 
     def infer(self, values: Tensor | Pixels, window: Window, group: Group[Exposure]) -> Layers:

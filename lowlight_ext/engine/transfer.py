@@ -9,13 +9,28 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lowlight_ext.engine import kernels
-from lowlight_ext.engine.pixels import Pixels
+from lowlight_ext.engine.pixels import Pixels, is_native
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
 
 # torch can do little with uint16, and on some devices nothing, so its bits travel as int16.
 _CARRIERS = {"uint8": torch.uint8, "int8": torch.int8, "uint16": torch.int16, "int16": torch.int16}
 _WRAP = 2**16
+
+
+def lent(pixels: NDArray[Any], limits: Sequence[Range], device: torch.device) -> Tensor | Pixels:
+    """Return the pixels as they are if native passes read them, and else `normalised`."""
+    if kernels.are_faster_on(device):
+        return Pixels.of(ranges.fill_gaps(pixels), limits)
+    return normalised(pixels, limits, device)
+
+
+def native_output(
+    shape: tuple[int, ...], dtype: np.dtype[Any], limits: Sequence[Range], device: torch.device
+) -> Pixels | None:
+    """Return empty pixels, if a native pass is to write them."""
+    suits = is_native(dtype) and kernels.are_faster_on(device)
+    return Pixels.empty(shape, dtype, limits) if suits else None
 
 
 def normalised(pixels: NDArray[Any], limits: Sequence[Range], device: torch.device) -> Tensor:
@@ -50,14 +65,18 @@ def cast(values: Tensor | NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return whole.to(_CARRIERS[dtype.name]).cpu().numpy().view(dtype.name).astype(dtype, copy=False)
 
 
-def count_outside(values: Tensor, limits: Range, missing: NDArray[np.bool_] | None) -> int:
-    """Count the values that lie beyond the `limits`, and are not `missing`."""
-    given: Any = values.numpy() if values.is_cpu else values  # NumPy compares far faster.
-    found = (given < limits[0]) | (given > limits[1])
-    if missing is None and not values.is_cpu:
-        return int(found.sum())
-    mask = found if values.is_cpu else found.cpu().numpy()
-    return int(np.count_nonzero(mask if missing is None else mask & ~missing))
+def comparable(values: Tensor) -> Any:
+    """On a CPU, NumPy compares far faster."""
+    return values.numpy() if values.is_cpu else values
+
+
+def count(found: Tensor | NDArray[np.bool_], missing: NDArray[np.bool_] | None) -> int:
+    """Count where a comparison holds, of the values that are not `missing`."""
+    if isinstance(found, Tensor):
+        if missing is None:
+            return int(found.sum())
+        found = found.cpu().numpy()
+    return int(np.count_nonzero(found if missing is None else found & ~missing))
 
 
 def _upload(array: NDArray[Any], device: torch.device) -> Tensor:
