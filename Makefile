@@ -75,11 +75,12 @@ asan: .venv/built .venv/dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 \
 		PYTHONPATH="build/asan/site:$$(echo .venv/lib/*/site-packages)" $(BIN)/python -SP -m pytest \
-		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py \
+		tests/ops/test_bad_input.py tests/ops/test_values.py tests/test_engine.py tests/test_tape.py \
 		tests/pipeline/test_fused_passes.py
 
 # These use the Python and torch that are already installed, and no network. Each part can run alone.
-GPU_PARTS := gpu-test gpu-sanitize gpu-benchmark-ops gpu-benchmark-end_to_end
+GPU_SANITIZERS := gpu-memcheck gpu-racecheck gpu-synccheck
+GPU_PARTS := gpu-build gpu-test gpu-train $(GPU_SANITIZERS) gpu-benchmark-ops gpu-benchmark-end_to_end
 GPU_ENV := PYTHONUNBUFFERED=1 PYTHONPATH="$(CURDIR)/build/gpu/site:$$PYTHONPATH"
 .PHONY: gpu-present $(GPU_PARTS)
 
@@ -94,16 +95,19 @@ build/gpu/built: $(NATIVE) $(shell find lowlight_ext -name '*.py' -o -name '*.sa
 		--upgrade -t build/gpu/site . -Cbuild-dir=build/gpu/cmake
 	touch $@
 
+gpu-build: build/gpu/built
+
 gpu-test: build/gpu/built
 	$(GPU_ENV) $(PYTHON) -P -m pytest -k gpu tests/ops tests/pipeline/test_devices.py
 
-gpu-sanitize: build/gpu/built
-	for tool in memcheck racecheck synccheck; do \
-		$(GPU_ENV) PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			--kernel-name kns=lowlight $(PYTHON) -P -m pytest -q \
-			tests/ops/test_values.py tests/ops/test_tone_grid.py \
-			-k "gpu and (odd_sizes or every_way or channels_last or coarser)" || exit; \
-	done
+gpu-train: build/gpu/built
+	$(GPU_ENV) $(PYTHON) -P -m pytest -k gpu tests/training/test_training.py
+
+$(GPU_SANITIZERS): build/gpu/built
+	$(GPU_ENV) PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool $(@:gpu-%=%) \
+		--error-exitcode 1 --kernel-name kns=lowlight $(PYTHON) -P -m pytest -q \
+		tests/ops/test_values.py tests/ops/test_tone_grid.py \
+		-k "gpu and (odd_sizes or every_way or channels_last or coarser)"
 
 gpu-benchmark-ops gpu-benchmark-end_to_end: build/gpu/built
 	$(GPU_ENV) $(PYTHON) benchmarks/$(@:gpu-benchmark-%=%).py --device cuda

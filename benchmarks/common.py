@@ -1,5 +1,6 @@
 """Timing, and writing tables into the docs."""
 
+import os
 import re
 import statistics
 import time
@@ -55,9 +56,16 @@ def table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def publish(page: str, section: str, *paragraphs: str) -> None:
-    """Print the paragraphs, and put them between the section's markers in a page of the docs."""
+    """Print the paragraphs, and put them between the section's markers in a page of the docs.
+
+    If TABLES names a folder, they go into a file of their own there instead.
+    """
     text = "\n\n".join(paragraphs)
     print(text, end="\n\n", flush=True)
+    if folder := os.environ.get("TABLES"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{section}.md").write_text(f"{text}\n", "utf-8")
+        return
     start, end, path = f"<!-- {section} -->", f"<!-- /{section} -->", DOCS / page
     pattern, filled = re.compile(f"{start}.*{end}", re.DOTALL), f"{start}\n{text}\n{end}"
     content, count = pattern.subn(lambda _: filled, path.read_text("utf-8"))

@@ -85,16 +85,25 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
     device, rows, differences = arguments.device, [], []
-    columns = ["enhance", "recipe", *RUNTIMES[: 3 if device == "cpu" else 1], "CLAHE"]
+    others = [*RUNTIMES, runtimes.AT_ITS_DEFAULT] if device == "cpu" else RUNTIMES[:1]
+    columns = ["enhance", "recipe", *others, "CLAHE"]
     for label in arguments.sizes:
         for name in MODELS if SIZES[label][0] == 1 else ["fluorescence"]:
             times, difference = measure(name, label, device)
-            lead = min(times[other] for other in RUNTIMES if other in times) / times["recipe"]
+            leads = (min(times[x] for x in some) / times["recipe"] for some in (others[:3], others))
             cells = [duration(times[column]) if column in times else "" for column in columns]
-            rows.append([label, f"`{name}`", *cells, f"{lead:.1f}×"])
+            rows.append([label, f"`{name}`", *cells, *(f"{lead:.1f}×" for lead in leads)])
             if label == "600×400":
                 differences.append(difference)
-    headers = ["Size", "Model", "`enhance`", "With a recipe", *columns[2:], "Lead on the fastest"]
+    headers = [
+        "Size",
+        "Model",
+        "`enhance`",
+        "With a recipe",
+        *columns[2:],
+        "Lead in float32",
+        "Lead on all",
+    ]
     summary = (
         "Our results differ from eager PyTorch's by at most "
         f"{max(differences, default=0)}/255. A large matrix product runs at "

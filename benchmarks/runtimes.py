@@ -21,6 +21,7 @@ from lowlight_ext.ops import functional
 from lowlight_ext.pipeline.tiles import even_spans
 
 Runner = Callable[[NDArray[Any]], NDArray[Any]]
+AT_ITS_DEFAULT = "OpenVINO's default"
 
 
 def plain(network: Network, device: str) -> Method[Any, Any, Any]:
@@ -40,13 +41,13 @@ class Whole(nn.Module):
             noise = self.group.parameters.noise_model(self.group.noise)
             self.register_buffer("told", noise.told())
         if isinstance(method, PhotoMethod):
-            # The others are spared the survey, whose branches cannot be exported.
+            # The others are spared the survey and the curves.
             pixels, (height, width) = example.transpose(2, 0, 1)[None], example.shape[:2]
             core = slice(0, height), slice(0, width)
             window = Window(pixels, core, None, (0, 0), (height, width), np.zeros(1, np.intp))
             with torch.no_grad():
                 layers = method.infer(method.load(pixels, self.group), window, self.group)
-                self.finish = method.finish(layers, self.group)
+                self.finish = method.finish(layers, self.group).on(method.device)
             self.register_buffer("told", self.group.parameters.noise.told())
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class Whole(nn.Module):
         references = patch.object(functional, "has_kernels", lambda _: False)
         with references, patch.object(kernels, "FASTER_ON", set()):
             if isinstance(self.method, PhotoMethod):
-                # Without the bound, which cannot be exported.
+                # The others are spared the bound.
                 planes = self.network.denoiser.planes(x, self.told, 1)
                 toned = self.finish._replace(source=x, planes=planes).result()
             elif self.method.colour:
@@ -65,7 +66,7 @@ class Whole(nn.Module):
                     self.method.infer(x, window, self.group), self.group
                 )
             else:
-                # Without the bound or the search for hot pixels, which cannot be exported.
+                # They are spared the search for hot pixels too.
                 denoised = self.network(x, self.told)
                 toned = self.method.apply_curve(Layers(x, denoised, denoised), self.group)
         return (toned[0].clamp(0, 1) * 255).round().permute(1, 2, 0).to(torch.uint8)
@@ -77,7 +78,7 @@ def eager(graph: nn.Module, device: str) -> Runner:
 
 
 def runners(graph: nn.Module, example: NDArray[Any], device: str) -> dict[str, Runner]:
-    """Each is built for the shape of `example`, in float32, and has run once."""
+    """Each is built for the shape of `example`, and has run once."""
     found = {"Eager": eager(graph.eval(), device)}
     if device == "cpu":
         import onnxruntime
@@ -88,14 +89,19 @@ def runners(graph: nn.Module, example: NDArray[Any], device: str) -> dict[str, R
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         session, core = onnxruntime.InferenceSession(content, options), openvino.Core()
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-        }
-        compiled = core.compile_model(core.read_model(content), "CPU", settings)
+        exact, usual = (
+            core.compile_model(
+                core.read_model(content),
+                "CPU",
+                {"INFERENCE_NUM_THREADS": torch.get_num_threads(), **hint},
+            )
+            for hint in ({"INFERENCE_PRECISION_HINT": "f32"}, {})
+        )
         name = session.get_inputs()[0].name
         found["ONNX Runtime"] = lambda pixels: session.run(None, {name: pixels})[0]
-        found["OpenVINO"] = lambda pixels: compiled(pixels)[0]
+        found["OpenVINO"] = lambda pixels: exact(pixels)[0]
+        # It alone rounds by default: to bfloat16, where the processor has that.
+        found[AT_ITS_DEFAULT] = lambda pixels: usual(pixels)[0]
     for run in found.values():
         run(example)
     return found

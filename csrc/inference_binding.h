@@ -3,6 +3,7 @@
 
 #include "inference/layers.h"
 #include "inference/passes.h"
+#include "inference/tape.h"
 
 namespace lowlight::cpu::binding {
 
@@ -26,6 +27,7 @@ inline void bind(py::module_& module) {
   module.def("micrograph_output", &micrograph_output);
   module.def("patch_features", &patch_features);
   module.def("measures", &measures);
+  bind_tape(module);
 }
 
 }  // namespace lowlight::cpu::binding

@@ -23,11 +23,22 @@ def library(value: Value) -> Any:
     return sys.modules["torch"] if is_tensor(value) else np
 
 
+def tensor(value: Value) -> Value:
+    return value if is_tensor(value) else sys.modules["torch"].as_tensor(value)
+
+
 def like(example: Value, constant: Any) -> Value:
     """Return a number, an array or a tensor as what `example` is."""
-    if is_tensor(example):
-        return library(example).as_tensor(constant, dtype=example.dtype, device=example.device)
-    return np.asarray(constant)
+    if not is_tensor(example):
+        return np.asarray(constant)
+    if not is_tensor(constant):
+        constant = library(example).as_tensor(constant, dtype=example.dtype, device="cpu")
+    return sent(constant, example.device, example.dtype)
+
+
+def sent(values: Value, device: Any, dtype: Any = None) -> Value:
+    """Move a tensor. CUDA takes its own copy at once, and need not first finish its queue."""
+    return values.to(device, dtype, non_blocking=device.type == "cuda")
 
 
 def may_hold(condition: Value) -> bool:

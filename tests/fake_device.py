@@ -23,6 +23,7 @@ NAME = "privateuseone"
 aten = torch.ops.aten
 _COPIES = {aten.copy_, aten._copy_from, aten._to_copy}
 _INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+_READING = {aten._local_scalar_dense, aten.nonzero}
 PRODUCTS = {aten.mm, aten.bmm, aten.mv, aten.addmm, aten.dot}
 
 
@@ -40,6 +41,9 @@ class State:
     up: Counter = field(default_factory=Counter)
     """Bytes, by dtype."""
     down: Counter = field(default_factory=Counter)
+    waits: int = 0
+    """How often the host has read a result while work was queued."""
+    queued: bool = False
     busy: threading.Lock = field(default_factory=threading.Lock)
 
     def allocate(self, storage):
@@ -73,6 +77,9 @@ class OnDevice(torch.Tensor):
 
     def tolist(self):
         return self.cpu().tolist()
+
+    def numpy(self, *, force):
+        return self.detach().cpu().numpy()
 
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
@@ -115,6 +122,13 @@ def _compute(op, args, kwargs):
         held = tree_map(lambda x: _tf32(x) if isinstance(x, torch.Tensor) else x, held)
     result = op(*held, **named)
 
+    to_host = (target is not None and target.type == "cpu") or (
+        kind in _COPIES and kind is not aten._to_copy and not isinstance(args[0], OnDevice)
+    )
+    if to_host or kind in _READING:
+        state.waits, state.queued = state.waits + state.queued, False
+    elif not op.is_view:
+        state.queued = True
     if op._schema.is_mutable:
         result = kwargs.get("out", args[0])
     elif target is None or target.type == NAME:

@@ -91,6 +91,18 @@ def test_reading_a_file_needs_no_torch():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
+def test_arrays_need_none_of_the_libraries_for_files(tmp_path):
+    """The machines for `make gpu-check` lack them."""
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["imagecodecs", "zarr", "dask", "ome_types"]))
+from lowlight_ext import Enhancer, Stream, samples, train
+dark = samples.dim_photo()[:64, :64]
+train("photo", low=[dark], high=[Stream()(dark)], steps=1, output={str(tmp_path / "w")!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
 @pytest.mark.parametrize("package", ["pipeline", "formats", "runs"])
 def test_no_model_is_named(package):
     names = re.compile(f"({'|'.join(MODELS)})(method)?", re.IGNORECASE)

@@ -8,6 +8,7 @@
 #include "core/grid.h"
 #include "cpu/convolution.h"
 #include "cpu/pixels.h"
+#include "cpu/tape.h"
 
 namespace lowlight::cpu {
 
@@ -144,6 +145,7 @@ struct Inference {
   void (*hints)(const Hints&);
   void (*bound)(const Bound&);
   void (*patch_features)(const PatchFeatures&);
+  void (*play)(const Tape&, float* memory);
 };
 
 }  // namespace lowlight::cpu

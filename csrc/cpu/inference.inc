@@ -19,9 +19,11 @@ void from_blocks(const Images&, const Images&, const Images&);
 void hints(const Hints&);
 void bound(const Bound&);
 void patch_features(const PatchFeatures&);
+void play(const Tape&, float* memory);
 
 inline constexpr Inference kInference = {
     conv,          gated,        row_means,    conv_backward, differences,
     weighted_mean, colour_hints, photo_output, colour_planes, convert,
     standing_out,  tame,         untame,       give_light,    micrograph_output,
-    to_blocks,     from_blocks,  hints,        bound,         patch_features};
+    to_blocks,     from_blocks,  hints,        bound,         patch_features,
+    play};

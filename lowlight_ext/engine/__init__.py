@@ -11,8 +11,9 @@ from torch import nn
 from lowlight_ext.engine import kernels
 from lowlight_ext.engine.devices import choose_device, exclusive, running
 from lowlight_ext.engine.modules import FROZEN, LEARNING
+from lowlight_ext.engine.recorded import Recorded
 
-__all__ = ["choose_device", "exclusive", "learning", "prepare", "running"]
+__all__ = ["Recorded", "choose_device", "exclusive", "learning", "prepare", "running"]
 
 Module = TypeVar("Module", bound=nn.Module)
 

@@ -11,6 +11,7 @@ from lowlight_ext.engine import calls, workspace
 from lowlight_ext.engine import filters as packing
 from lowlight_ext.engine.pixels import Pixels
 from lowlight_ext.engine.program import Convolution, Program, Value, lend_floats
+from lowlight_ext.engine.tracing import Traced
 from lowlight_ext.networks import photo_denoiser
 from lowlight_ext.networks.estimator import FEATURES, Features, Filters
 from lowlight_ext.networks.fluorescence import AGREEMENT, INPUTS, FromBlocks, Hints, Mean, ToBlocks
@@ -123,9 +124,12 @@ class NativeFeatures(nn.Module):
     def forward(
         self, patches: Tensor, filters: Filters, least_unit: float
     ) -> tuple[Tensor, Tensor]:
-        out = patches.new_empty(len(patches), FEATURES + 1)
         given = patches.contiguous()[:, None], *(each.flatten() for each in filters), least_unit
-        calls.call("patch_features", *given, out[..., None, None])
+        shape = len(patches), FEATURES + 1
+        if isinstance(patches, Traced):
+            out = patches.step("patch_features", given, shape[:1], shape)
+        else:
+            calls.call("patch_features", *given, (out := patches.new_empty(shape))[..., None, None])
         return out[:, :-1], out[:, -1:]
 
 

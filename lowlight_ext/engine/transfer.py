@@ -12,6 +12,7 @@ from lowlight_ext.engine import kernels
 from lowlight_ext.engine.pixels import Pixels, is_native
 from lowlight_ext.image import ranges
 from lowlight_ext.image.ranges import Range
+from lowlight_ext.numeric import sent
 
 # torch can do little with uint16, and on some devices nothing, so its bits travel as int16.
 _CARRIERS = {"uint8": torch.uint8, "int8": torch.int8, "uint16": torch.int16, "int16": torch.int16}
@@ -41,7 +42,7 @@ def normalised(pixels: NDArray[Any], limits: Sequence[Range], device: torch.devi
         black, span = ranges.black_and_span(limits, pixels.dtype)
         if black.dtype == np.float32:
             return _upload(pixels, device).sub_(_upload(black, device)).div_(_upload(span, device))
-    return torch.from_numpy(ranges.normalise(pixels, limits)).to(device)
+    return sent(torch.from_numpy(ranges.normalise(pixels, limits)), device)
 
 
 def together(values: Tensor | NDArray[Any], *arrays: NDArray[Any]) -> Sequence[Any]:
@@ -70,13 +71,15 @@ def comparable(values: Tensor) -> Any:
     return values.numpy() if values.is_cpu else values
 
 
-def count(found: Tensor | NDArray[np.bool_], missing: NDArray[np.bool_] | None) -> int:
-    """Count where a comparison holds, of the values that are not `missing`."""
-    if isinstance(found, Tensor):
-        if missing is None:
-            return int(found.sum())
-        found = found.cpu().numpy()
-    return int(np.count_nonzero(found if missing is None else found & ~missing))
+def count(found: Tensor | NDArray[np.bool_], missing: NDArray[np.bool_] | None) -> Tensor | int:
+    """Count where a comparison holds, of the values that are not `missing`. This does not wait."""
+    if missing is not None:
+        found = found & (
+            sent(torch.from_numpy(~missing), found.device)
+            if isinstance(found, Tensor)
+            else ~missing
+        )
+    return found.sum() if isinstance(found, Tensor) else int(np.count_nonzero(found))
 
 
 def _upload(array: NDArray[Any], device: torch.device) -> Tensor:
@@ -84,5 +87,5 @@ def _upload(array: NDArray[Any], device: torch.device) -> Tensor:
     # torch takes no foreign byte order, no negative strides, and nothing that is read-only.
     own = array.astype(array.dtype.name)
     if own.dtype == np.uint16:
-        return torch.from_numpy(own.view(np.int16)).to(device).float().remainder_(_WRAP)
-    return torch.from_numpy(own).to(device).float()
+        return sent(torch.from_numpy(own.view(np.int16)), device).float().remainder_(_WRAP)
+    return sent(torch.from_numpy(own), device).float()

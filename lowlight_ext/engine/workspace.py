@@ -22,16 +22,22 @@ _numbers = itertools.count()
 def empty(shape: tuple[int, ...]) -> Tensor:
     """Return a channels-last N×C×H×W float32 tensor, whose memory is reused once it has died."""
     _, channels, height, width = shape
-    size = math.prod(shape) * _FLOAT
-    memory = _take(size + _LINE)
-    start = -memory.ctypes.data % _LINE
     pixel = channels * _FLOAT
-    strides = (height * width * pixel, _FLOAT, width * pixel, pixel)
-    lent = np.ndarray(shape, np.float32, memory, start, strides)
+    return torch.from_numpy(_lend(shape, (height * width * pixel, _FLOAT, width * pixel, pixel)))
+
+
+def floats(count: int) -> NDArray[np.float32]:
+    """The same for a vector."""
+    return _lend((count,), (_FLOAT,))
+
+
+def _lend(shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[np.float32]:
+    memory = _take(math.prod(shape) * _FLOAT + _LINE)
+    lent = np.ndarray(shape, np.float32, memory, -memory.ctypes.data % _LINE, strides)
     if len(memory) <= _KEPT_BYTES:
         _loans[next(_numbers)] = memory, weakref.ref(lent)
         _forget_oldest()
-    return torch.from_numpy(lent)
+    return lent
 
 
 def _take(size: int) -> NDArray[np.uint8]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imagecodecs
 import numpy as np
 
 from lowlight_ext.formats import exif
@@ -56,10 +55,12 @@ def of_primaries(corners: icc.Chromaticities | None, gamma: float, samples: int)
     is_plain = not _GAMMAS[0] < gamma < _GAMMAS[1] or (are_plain and abs(gamma - 2.2) < 0.05)
     if is_plain and (are_plain or samples < 3):
         return None
+    from imagecodecs import CmsError  # Training on arrays imports this module, and may lack it.
+
     curve = icc.SRGB_CURVE if is_plain else icc.power(gamma)
     try:
         profile = icc.make((corners or icc.SRGB_PRIMARIES) if samples >= 3 else None, curve)
-    except (imagecodecs.CmsError, ValueError):
+    except (CmsError, ValueError):
         return None  # They span no gamut, and viewers ignore them too.
     return profile if ColourSpace.of(profile) else None
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -134,6 +133,8 @@ def _straight(pixels: NDArray[Any]) -> NDArray[Any]:
 
 def _from_lab(pixels: NDArray[Any]) -> NDArray[Any]:
     """Lightness fills the dtype. The other two are signed, and fill it from -128 to 128."""
+    import imagecodecs  # As below: training on arrays imports this module, and may lack it.
+
     white, signed = dtype_white(pixels.dtype), pixels[..., 1:3].astype(f"i{pixels.itemsize}")
     lab = np.concatenate([pixels[..., :1] * (100 / white), signed * (256 / (white + 1))], -1)
     profiles = map(imagecodecs.cms_profile, ("lab4", "srgb"))
@@ -144,6 +145,8 @@ def _from_lab(pixels: NDArray[Any]) -> NDArray[Any]:
 
 
 def _from_inks(series: Series) -> Series:
+    import imagecodecs
+
     dtype, profile = series.pixels.dtype, series.profile
     white = np.float32(dtype_white(dtype))
     managed = profile is not None and profile[16:20] == b"CMYK" and dtype.kind == "u"

@@ -8,7 +8,6 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -78,10 +77,12 @@ class ColourSpace:
         """Return None for sRGB, and for a profile that viewers ignore as broken."""
         if not profile or not icc.channels(profile):
             return None
+        from imagecodecs import CmsError  # Arrays need no profile.
+
         space = ColourSpace(profile)
         try:
             matrix, curves = _matrix(space), _curves(space, 256)
-        except (imagecodecs.CmsError, np.linalg.LinAlgError):
+        except (CmsError, np.linalg.LinAlgError):
             return None
         mixes = np.abs(matrix - np.eye(len(matrix))).max() > _SRGB_MIXING
         bends = np.abs(255 * light_to_srgb(curves) - np.arange(256)).max() > 1

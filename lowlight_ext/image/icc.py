@@ -4,7 +4,6 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -45,6 +44,8 @@ def make(
     primaries: Chromaticities | None, curve: Curve | NDArray[Any], codes: bytes = b""
 ) -> bytes:
     """Return a profile, which is for grey if there are no primaries. A curve may be a table."""
+    import imagecodecs  # As below: arrays need no profile, and a GPU's machine may lack it.
+
     white, *colours = [(x, y, 1.0) for x, y in np.reshape(primaries or D65, (-1, 2)).tolist()]
     given: dict[str, Any] = {"primaries": sum(colours, ())} if colours else {}
     base = imagecodecs.cms_profile("rgb" if colours else "gray", whitepoint=white, gamma=1, **given)
@@ -62,6 +63,8 @@ def make(
 
 def convert(values: NDArray[Any], source: bytes, target: bytes) -> NDArray[np.float32]:
     """Convert samples from 0 to 1, with their channels first. Light is not clipped."""
+    import imagecodecs
+
     given = np.nan_to_num(values.reshape(len(values), -1).T.astype(np.float32))
     space = "rgb" if len(values) == 3 else "gray"
     result = imagecodecs.cms_transform(

@@ -179,7 +179,7 @@ class Method(ABC, Generic[N, P, L]):
 
     def count_clipped(
         self, values: Tensor, missing: NDArray[np.bool_] | None, group: Group[P]
-    ) -> int:
+    ) -> Tensor | int:
         if group.options.keeps_tones:
             return 0
         given, (lowest, highest) = transfer.comparable(values), self.unclipped(group)

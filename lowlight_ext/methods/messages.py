@@ -14,6 +14,7 @@ from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.networks.base import Region
 from lowlight_ext.networks.layers import shrink
 from lowlight_ext.noise.spectrum import STEP
+from lowlight_ext.numeric import Value
 from lowlight_ext.options import Options
 
 P = TypeVar("P", bound=Parameters)
@@ -110,15 +111,15 @@ class Means(NamedTuple):
 
 
 class Removal(NamedTuple):
-    """Sums over small blocks of a tile."""
+    """Sums over small blocks of a tile. They stay on its device until it is finished."""
 
-    squares: float = 0.0
+    squares: Value = 0.0
     """Of what was removed."""
-    variance: float = 0.0
+    variance: Value = 0.0
     """Of the measured noise."""
-    acted: float = 0.0
+    acted: Value = 0.0
     """In so many the bound put something back."""
-    blocks: float = 0.0
+    blocks: Value = 0.0
 
     @classmethod
     def of(cls, report: Tensor, core: Region, gaps: Tensor | None) -> "Removal":
@@ -126,9 +127,9 @@ class Removal(NamedTuple):
         rows, columns = (slice(span.start // STEP, -(-span.stop // STEP)) for span in core)
         own = report[..., rows, columns]
         if gaps is None:
-            return cls._make([*own.sum((0, 2, 3)).tolist(), own[:, 0].numel()])
+            return cls._make([*own.sum((0, 2, 3)), own[:, 0].numel()])
         present = 1 - shrink(gaps.float(), STEP)
-        return cls._make([*(own * present).sum((0, 2, 3)).tolist(), float(present.sum())])
+        return cls._make([*(own * present).sum((0, 2, 3)), present.sum()])
 
 
 @dataclass(frozen=True)
@@ -167,8 +168,8 @@ class Restored(Generic[L]):
     original: NDArray[Any]
     layers: L | None
     """What the networks gave, or None if none had to run."""
-    clipped: int
+    clipped: Value
     missing: NDArray[np.bool_] | None = None
     """Where pixels are not data, and pass through."""
-    compressed: int = 0
+    compressed: Value = 0
     removal: Removal = field(default_factory=Removal)

@@ -111,7 +111,7 @@ class Parameters(Mapping[str, Any]):
         return vars(self)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
+        return (each.name for each in fields(self))
 
     def __len__(self) -> int:
-        return len(vars(self))
+        return len(fields(self))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lowlight_ext import numeric
 from lowlight_ext.methods import estimators
+from lowlight_ext.methods.estimators import Estimators
 from lowlight_ext.methods.messages import Group
 from lowlight_ext.methods.photo import analysis, parameters
 from lowlight_ext.methods.photo.passes import Finish, mixing_of, toning
@@ -56,21 +57,24 @@ class PhotoForm(Form[Photo]):
         scale, step = analysis.depth_of(seen, image.max().double(), 1, 0)
         sheet = (sheet * scale).clamp(0, 1)
         patches, present = flattest_patches_of_tensor(image.double(), analysis.PATCHES)
-        noise = colour.measure(
-            self.of_grey, self.of_colours, (patches * scale).clamp(0, 1), present
+        patches = (patches * scale).clamp(0, 1)
+        levels = (seen[:, :: analysis.LEVELS_STEP] * scale).clamp(0, 1).mean(0)
+        levels, networks = analysis.quantiles(levels), Estimators(self.of_grey, self.of_colours)
+        lines, spectra, variances = analysis.noise_in(
+            patches, present, levels, networks=networks, grey=(patches == patches[:, :1]).all()
         )
-        levels = (seen[:, :: analysis.LEVELS_STEP] * scale).clamp(0, 1).mean(0).sort().values
-        found = analysis.Measures(scale, step, noise, levels, False)
         cropped, in_place = _thumbnails(sheet.expand(3, -1, -1))
-        meter, weights = self.network.meter, sheet.new_ones(1)
-        chosen, steepest, denoising = analysis.choose(meter, cropped[None], weights, found, noise)
-        return chosen._asdict() | {
+        given = (each.float() for each in (step, levels, variances, spectra, lines))
+        *chosen, steepest, denoising = analysis.choose(
+            cropped[None], sheet.new_ones(1), *given, meter=self.network.meter
+        )
+        return dict(zip(_TONES, chosen, strict=True)) | {
             "range": (0, 1),
             "steepest": steepest,
             "scale": scale,
             "denoising": denoising,
-            "variances": noise.lines,
-            "spectra": noise.spectra,
+            "variances": lines,
+            "spectra": spectra,
             "thumbnail": in_place,
         }
 

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lowlight_ext.numeric import like
+
 _KNEE, _SLOPE, _OFFSET, _POWER = 0.04045, 12.92, 0.055, 2.4
 # Brightness, green against magenta, and red against blue. The rows are orthonormal.
 _DIFFERENCES = torch.tensor([[1, 1, 1], [1, -2, 1], [1, 0, -1]], dtype=torch.float32, device="cpu")
@@ -34,7 +36,7 @@ def to_opponents(colours: Tensor) -> Tensor:
     """Take N×3×H×W. A grey has differences of exactly 0."""
     red, green, blue = colours.unbind(1)
     planes = red + green + blue, (red - green) + (blue - green), red - blue
-    return torch.stack(planes, dim=1) * OPPONENTS[:, :1, None].to(colours)
+    return torch.stack(planes, dim=1) * like(colours, OPPONENTS[:, :1, None])
 
 
 def from_opponents(planes: Tensor) -> Tensor:

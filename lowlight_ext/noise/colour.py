@@ -47,46 +47,44 @@ class PhotoNoise(NamedTuple):
 
     def at(self, levels: Value) -> Value:
         """Return each plane's variance at some grey levels."""
-        lines = torch.as_tensor(self.lines)
+        lines = numeric.tensor(self.lines)
         found = variances(like(lines, levels).expand(1, 3, 1, -1), lines[None])
         return like(self.lines, found[0, :, 0])
 
 
 def measure(
-    of_grey: Estimator, of_colours: Estimator, patches: Value, present: Value = True
+    of_grey: Estimator, of_colours: Estimator, patches: Tensor, present: Tensor, is_grey: Value
 ) -> PhotoNoise:
-    """Take `flattest_patches` with values from 0 to 1. Their order does not matter."""
-    xp, middles = numeric.library(patches), middles_of(patches)
+    """Take `flattest_patches` with values from 0 to 1, and which of them count.
+
+    Their order does not matter.
+    """
+    middles = middles_of(patches)
     levels, varied = middles.mean((1, 2, 3)), varies(patches).any(1)
-    telling = (levels < _BURNT) & (varied | (levels > _DARKEST_FLAT)) & present
-    worth, is_grey = like(patches, telling & varied) / 1, (patches == patches[:, :1]).all()
-    if not may_hold(worth.any()):
-        return PhotoNoise()
+    telling = (levels < _BURNT) & (varied | (levels > _DARKEST_FLAT)) & (present > 0)
+    worth = like(patches, telling & varied)
     believed = interp(1 - worth.sum() / most(telling.sum(), 1), _FLAT, (1, 0))
-    logs, doubts = estimator.run(
-        of_colours, patches[:, [0, 0, 0]] if patches.shape[1] == 1 else patches
-    )
-    means = torch.as_tensor(middles.mean((2, 3))).double()[..., None, None]
-    read, shot = (like(logs, each.flatten()) for each in spreads(means))
-    logs[..., 0] -= xp.log(read)[:, None]
+    logs, doubts = estimator.run(of_colours, patches.expand(-1, 3, -1, -1))
+    read, shot = (each.flatten() for each in spreads(middles.mean((2, 3), keepdim=True)))
+    logs[..., 0] -= read.log()[:, None]
 
     def fitted(logs: Value, doubts: Value, habits: estimator.Habits) -> Value:
         """Return the line, the spectrum, and the patches' mean variance."""
         model = estimator.fit(logs, doubts, shot / read, worth, None, habits)
         mean = average(model.variance(shot / read) * read, worth + 1e-30)
-        return xp.stack([0 * mean, model.deviation**2, model.gain, *model.spectrum, mean])
+        return torch.stack([0 * mean, model.deviation**2, model.gain, *model.spectrum, mean])
 
     bright = fitted(logs[:, 0], doubts[:, 0], _HABITS)
     if may_hold(is_grey):  # With no colour to go by, the other is surer of plain noise.
         plain, unsure = estimator.read(of_grey, like(logs, patches[:, 0]))
-        plain[:, 0] += xp.log(3 / read)
+        plain[:, 0] += torch.log(3 / read)
         other = fitted(plain, unsure, _OF_GREY)
         bright = where(is_grey & (other[-1] > bright[-1]), other, bright)
     # Texture has little colour.
     red, blue = (fitted(logs[:, n], doubts[:, n], _HABITS._replace(leaning=0)) for n in (1, 2))
-    coloured = where(is_grey, 0.0, (red[-1] + blue[-1]) / 2)
+    coloured = where(is_grey, 0 * red, (red + blue) / 2)[-1]
     # However doubtful the brightness is, it has no less noise than the colours.
     share = numeric.ratio(most(bright[-1], coloured), bright[-1])
-    lines = xp.stack([bright[:3] * share, red[:3] * ~is_grey, blue[:3] * ~is_grey])
-    spectra = [bright[3:-1], *(where(is_grey, xp.ones_like(x), x)[3:-1] for x in (red, blue))]
-    return PhotoNoise(believed * lines, xp.stack(spectra))
+    lines = [bright[:3] * share, *(where(is_grey, 0 * x, x)[:3] for x in (red, blue))]
+    spectra = [bright[3:-1], *(where(is_grey, torch.ones_like(x), x)[3:-1] for x in (red, blue))]
+    return PhotoNoise(believed * torch.stack(lines), torch.stack(spectra).where(worth.sum() > 0, 1))

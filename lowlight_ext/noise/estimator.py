@@ -138,7 +138,7 @@ def deviations_of(network: Estimator, kinds: Sequence[Values]) -> Values:
 
 def run(network: Estimator, patches: Value) -> tuple[Value, Value]:
     """Return the logarithms that an estimator gives, and how far they may be off."""
-    results = [network(batch) for batch in torch.as_tensor(patches).float().split(MOST_PATCHES)]
+    results = [network(batch) for batch in numeric.tensor(patches).float().split(MOST_PATCHES)]
     logs, doubts = (like(patches, torch.cat(x).double()) for x in zip(*results, strict=True))
     return logs, numeric.hypot(library(doubts).exp(doubts), _LEAST_DOUBT)
 

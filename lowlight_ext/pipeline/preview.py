@@ -67,7 +67,7 @@ class Preview:
 
     def applied(self, options: Options) -> Recipe:
         """Return the recipe with these options, and with what they remove from the tiles."""
-        counts = sum((tile.tally for tile in self._tiles), tally.empty())
+        counts = sum((tile.tally(self.plan.device) for tile in self._tiles), tally.empty())
         return tally.with_removal(replace(self.plan.recipe, options=options), counts)
 
     def pixels(self, covered: Index, options: Options) -> NDArray[Any]:

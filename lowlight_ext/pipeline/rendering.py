@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from lowlight_ext.engine import running
+from lowlight_ext.engine import exclusive, running
 from lowlight_ext.image import ranges
 from lowlight_ext.image.axes import Index, Source, relative_to, shape_of
 from lowlight_ext.methods.messages import Group, Restored, Window
@@ -31,9 +31,9 @@ class RestoredTile:
     original: NDArray[Any] | None
     """N×C×H×W as it was read, if it has alpha or a mask to give back."""
 
-    @property
-    def tally(self) -> tally.Tally:
-        return np.sum([tally.of(each) for _, each in self.groups], axis=0)
+    def tally(self, device: torch.device) -> tally.Tally:
+        with exclusive(device):
+            return np.sum([tally.of(each) for _, each in self.groups], axis=0)
 
 
 class Context(NamedTuple):
@@ -48,7 +48,8 @@ def render(plan: Plan, source: Source, tile: Index, context: Context) -> tuple[N
     """Return a tile of the result, and its `RestoredTile.tally`."""
 
     def finished(restored: RestoredTile) -> tuple[Index, NDArray[Any], tally.Tally]:
-        return restored.index, tone(plan, restored, plan.recipe.options), restored.tally
+        pixels = tone(plan, restored, plan.recipe.options)  # The one wait for a device.
+        return restored.index, pixels, restored.tally(plan.device)
 
     places, parts, counts = zip(*in_parts(plan, source, tile, context, finished), strict=True)
     if len(parts) == 1:

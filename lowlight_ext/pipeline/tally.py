@@ -15,7 +15,7 @@ Tally = NDArray[np.float64]
 
 
 def of(restored: Restored[object]) -> Tally:
-    return np.array([restored.clipped, restored.compressed, *restored.removal], np.float64)
+    return np.array([float(x) for x in (restored.clipped, restored.compressed, *restored.removal)])
 
 
 def empty() -> Tally:

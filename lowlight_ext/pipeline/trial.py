@@ -19,5 +19,7 @@ def tried(recipe: Recipe, cell: Cell, device: str) -> Recipe:
     alone, layout = replace(recipe.options, stack_axis=None), Layout.of(cell.pixels.shape, 0)
     plan = Plan.of(replace(recipe, options=alone), (cell.pixels, layout), device=device)
     context = rendering.Context(None)
-    parts = rendering.in_parts(plan, cell.pixels, layout.whole, context, lambda tile: tile.tally)
+    parts = rendering.in_parts(
+        plan, cell.pixels, layout.whole, context, lambda tile: tile.tally(plan.device)
+    )
     return tally.with_removal(recipe, sum(parts, tally.empty()))

@@ -94,6 +94,7 @@ class Patches:
 def random_crop(example: Tensor, side: int, rng: np.random.Generator) -> Tensor:
     for axis in (1, 2):
         while example.shape[axis] < side:
-            example = torch.cat([example, example.flip(axis)], dim=axis)
+            # In float32, as a CPU's autocast refuses to join halves.
+            example = torch.cat([example.float(), example.float().flip(axis)], dim=axis)
         example = example.narrow(axis, int(rng.integers(example.shape[axis] - side + 1)), side)
     return example

@@ -1,4 +1,4 @@
-"""Offsets and counts that do not fit 32 bits."""
+"""Offsets and counts that do not fit 32 bits, or one grid of blocks."""
 
 import os
 
@@ -18,6 +18,16 @@ def test_strides_that_reach_past_2_to_the_31(name, axis, device):
     # Only the pages that are touched take up memory.
     spread = torch.empty_strided(x.shape, strides, dtype=x.dtype, device=device).copy_(x.abs())
     assert_matches_reference(name, [spread, *others])
+
+
+@pytest.mark.parametrize("device", ["emulated", "gpu"], indirect=True)
+@pytest.mark.parametrize("name", OPS)
+def test_more_tiles_than_the_grid_has_blocks(name, device):
+    """A launch has at most 32 blocks for each processor, and each image takes one or more."""
+    on_gpu = device.type == "cuda"
+    processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 1
+    shape = 2 * 32 * processors + 1, 3, 33, 47
+    assert_matches_reference(name, inputs_for(name, shape, torch.float32, device))
 
 
 @pytest.mark.skipif(not os.environ.get("LOWLIGHT_LARGE"), reason="takes 9 GiB; set LOWLIGHT_LARGE")

@@ -13,7 +13,7 @@ from scenes import MODELS, PURE_DENOISER, image_for, largest_difference, microgr
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from lowlight_ext import analyze, enhance, methods
+from lowlight_ext import Enhancer, Stream, analyze, enhance, methods
 from lowlight_ext.engine import choose_device, devices, running
 from lowlight_ext.ops import native
 from lowlight_ext.pipeline import rendering
@@ -155,10 +155,35 @@ def test_pixels_cross_the_bus_once_in_their_own_dtype(model, dtype, fake):
     Plan.of(recipe, (image, None))  # Sends the weights.
     fake.up.clear(), fake.down.clear()
     enhance(image, recipe=recipe)
-    thumbnail = 3 * 48 * 48 * 4 * (model == "photo")
-    assert image.nbytes <= fake.up.total() - thumbnail < image.nbytes + 2000
-    sums_of_the_bound = 3 * 4 * {"fluorescence": 1, "photo": 3}.get(model, 0)
-    assert fake.down.total() == image.nbytes + sums_of_the_bound
+    curves = 2 * 33 * 12 * 12 * 4 * (model == "photo")
+    assert image.nbytes <= fake.up.total() - curves < image.nbytes + 2000
+    assert fake.down.total() == image.nbytes
+
+
+@every_model
+def test_the_host_waits_once_for_a_tile(model, fake):
+    image = small(model)
+    recipe = analyze(image, model=model)
+    enhance(image, recipe=recipe)
+    fake.waits = 0
+    enhance(image, recipe=recipe)
+    assert fake.waits == 1
+
+
+def test_a_stream_gives_the_cpus_frames(accelerator):
+    frames = [np.roll(image_for("photo", 40, 72), shift, 1) for shift in range(3)]
+    ours, theirs = (list(map(Stream(device=device), frames)) for device in ("auto", "cpu"))
+    assert largest_difference(np.array(ours), np.array(theirs)) <= 1
+
+
+@every_model
+def test_an_enhancer_gives_the_cpus_result_where_its_input_is(model, accelerator):
+    image = torch.from_numpy(np.atleast_3d(image_for(model, 40, 72)) / np.float32(255))
+    batch, enhancer = image.permute(2, 0, 1)[None], Enhancer(model)
+    expected, device = enhancer(batch), choose_device("auto")
+    result = enhancer.to(device)(batch.to(device))
+    assert result.device == device
+    torch.testing.assert_close(result.cpu(), expected, rtol=0, atol=1e-3)
 
 
 def test_auto_tries_a_device_once_and_falls_back(monkeypatch):

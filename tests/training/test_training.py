@@ -138,6 +138,26 @@ def test_black_and_grey_batches_stay_finite(model, level, tmp_path):
     ).all()
 
 
+@every_model
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_mixed_precision_gives_about_the_same_losses(model, kind, tmp_path):
+    if kind == "gpu" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    losses = {}
+    for mixed in (False, True):
+        train(
+            model,
+            **images(model),
+            output=tmp_path / f"{mixed}.safetensors",
+            steps=2,
+            device="cuda" if kind == "gpu" else "cpu",
+            mixed_precision=mixed,
+            progress=False,
+            watch=lambda _, history, mixed=mixed: losses.update({mixed: history[0].losses}),
+        )
+    assert losses[True] == pytest.approx(losses[False], rel=0.1, abs=0.01)
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(run, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
 

@@ -33,6 +33,7 @@ from lowlight_ext.methods.messages import (
 from lowlight_ext.networks import Fluorescence
 from lowlight_ext.networks.unet import UNet
 from lowlight_ext.noise.bound import Bound
+from lowlight_ext.numeric import sent
 
 # Up to this many counts above the background, plain rounding could lose a twentieth of the light.
 _FEW_COUNTS = 10
@@ -100,7 +101,7 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         else:
             clipped, compressed = self.count_clipped(layers.denoised, missing, group), 0
         if rim is not None:
-            as_read, kept = self.load(original, group), torch.from_numpy(rim).to(self.device)
+            as_read, kept = self.load(original, group), sent(torch.from_numpy(rim), self.device)
             denoised, shown = (as_read.where(kept, x) for x in (layers.denoised, layers.shown))
             layers = layers._replace(noisy=as_read, denoised=denoised, shown=shown)
         return Restored(original, layers, clipped, missing, compressed, layers.removal)
@@ -122,7 +123,7 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
                 (values - shift).div_(scale),
                 window,
                 (scale, shift),
-                None if gaps is None else torch.from_numpy(gaps).to(self.device),
+                None if gaps is None else sent(torch.from_numpy(gaps), self.device),
             )
             if bound and window.means is None and group.options.strength:
                 # Nearly always no pixel was faulty, which saves two passes.

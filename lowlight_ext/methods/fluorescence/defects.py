@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from lowlight_ext.engine import kernels
 from lowlight_ext.networks.layers import mirrored, pad_with_mirror
 from lowlight_ext.noise.model import NoiseModel
-from lowlight_ext.numeric import Value
+from lowlight_ext.numeric import Value, sent
 from lowlight_ext.ops.native import core, to_dlpack
 
 # In deviations of the noise. The network deals with weaker ones, and knows them better from spots.
@@ -39,6 +39,10 @@ def squares_around(planes: Tensor, places: Places, reach: int = 2) -> Tensor:
     return planes[places[0][..., None, None], rows[..., None], columns[..., None, :]].flatten(-2)
 
 
+def _at(squares: Tensor, places: list[int]) -> Tensor:
+    return squares.index_select(-1, sent(torch.tensor(places, device="cpu"), squares.device))
+
+
 def _medians(rows: Tensor) -> Tensor:
     """On CUDA, torch.median raises if the caller has asked for deterministic algorithms."""
     return rows.sort().values[..., (rows.shape[-1] - 1) // 2]
@@ -46,13 +50,13 @@ def _medians(rows: Tensor) -> Tensor:
 
 def _second(squares: Tensor) -> Tensor:
     """The brightest neighbour may be the other half of a pair."""
-    return squares[..., _SIDES + _CORNERS].topk(2).values[..., 1]
+    return _at(squares, _SIDES + _CORNERS).topk(2).values[..., 1]
 
 
 def _is_hot(squares: Tensor, deviation: Tensor, quantum: Value) -> Tensor:
     """Say for each of the `squares_around` whether its middle pixel is hot."""
-    own, ring = squares[..., 12], _medians(squares[..., _RING])
-    spill = squares[..., _SIDES].topk(3, largest=False).values.mean(dim=-1) - ring
+    own, ring = squares[..., 12], _medians(_at(squares, _RING))
+    spill = _at(squares, _SIDES).topk(3, largest=False).values.mean(dim=-1) - ring
     clear = own - _second(squares) > _SIGNIFICANT * deviation + _LEAST_QUANTA * quantum
     return clear & (spill < _SPILL * (own - ring) + deviation)
 
@@ -62,7 +66,7 @@ def without_defects(planes: Tensor, noise: NoiseModel, reach: int = REACH) -> Te
     if not (found := _defects(planes, noise, reach)):
         return planes
     places, squares, faulty = found
-    mended = _medians(squares[..., _SIDES + _CORNERS])
+    mended = _medians(_at(squares, _SIDES + _CORNERS))
     return planes.index_put(places, mended.where(faulty, squares[..., 12]))
 
 
@@ -74,23 +78,24 @@ def shows_points(planes: Tensor, noise: NoiseModel) -> Value:
     if not (found := _defects(planes, noise, REACH)):
         return False
     _, squares, faulty = found
-    ring = _medians(squares[..., _RING])
+    ring = _medians(_at(squares, _RING))
     smeared = faulty & (_second(squares) - ring > _SMEARED * noise.variance(ring).sqrt())
     return smeared.sum() >= (faulty.sum() / 10).clamp_min(2)
 
 
 def _defects(planes: Tensor, noise: NoiseModel, reach: int) -> tuple[Places, Tensor, Tensor] | None:
     """Return some places, the squares round them, and which are faulty."""
-    if isinstance(noise.deviation, Tensor):
-        places, faulty = _standing_out_most(planes, noise, reach)
-    elif not noise.deviation or min(planes.shape[1:]) < 3:
+    is_traced = isinstance(noise.deviation, Tensor)
+    if not is_traced and (not noise.deviation or min(planes.shape[1:]) < 3):
         return None
+    if is_traced or not planes.is_cpu:  # To count them would be to wait for the device.
+        places, faulty = _standing_out_most(planes, noise, reach)
     elif len((places := _standing_out(planes, noise, reach))[0]):
         faulty = torch.ones_like(places[0], dtype=torch.bool)
     else:
         return None
     squares = squares_around(planes, places)
-    level = _medians(squares[..., _SIDES + _CORNERS])
+    level = _medians(_at(squares, _SIDES + _CORNERS))
     height, deviation = squares[..., 12] - level, noise.variance(level).sqrt()
     faulty = faulty & _is_hot(squares * height.sign()[..., None], deviation, noise.quantum)
     if reach:

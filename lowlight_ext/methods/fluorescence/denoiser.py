@@ -17,7 +17,7 @@ from lowlight_ext.networks.layers import pad_to_multiple, shrink
 from lowlight_ext.networks.merge import CELL
 from lowlight_ext.noise.bound import Bound, Limits
 from lowlight_ext.noise.model import NoiseModel, between_planes
-from lowlight_ext.numeric import Value, most
+from lowlight_ext.numeric import Value, most, sent
 
 KNEE = 1.5  # Times white. The network sees only the logarithm of what is brighter.
 _NO_KNEE = 1e30  # Beyond any value.
@@ -81,7 +81,10 @@ class Denoiser:
         return values if cleaned is planes else cleaned[:, None]
 
     def _tamed(self, values: Tensor) -> Tensor:
-        (lowest, highest), knee = values.aminmax(), KNEE if self.noise else _NO_KNEE
+        knee = KNEE if self.noise else _NO_KNEE
+        if not values.is_cpu:  # To ask whether that is needed would be to wait.
+            return passes.tamed(values, knee)
+        lowest, highest = values.aminmax()
         is_wild = max(-float(lowest), float(highest)) > min(knee, passes.OUTLIER)
         return passes.tamed(values, knee) if is_wild else values
 
@@ -89,7 +92,7 @@ class Denoiser:
         self, values: Tensor, window: Window, part: Region, mean: Mean | None, gaps: Tensor | None
     ) -> Tensor:
         network, noise = self.network, self.noise
-        told = (noise or NoiseModel(0)).told().to(values.device)
+        told = sent((noise or NoiseModel(0)).told(), values.device)
         if window.around is None or noise is None:
             planes = replace(window, core=part).tile(values)
             return network(planes, told.expand(len(planes), -1), None, mean)

@@ -1,5 +1,6 @@
 """A bounded denoiser where noise would show, then tones that follow each plane's survey."""
 
+import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,21 @@ from lowlight_ext.methods.messages import (
 )
 from lowlight_ext.methods.photo.analysis import PhotoAnalyser
 from lowlight_ext.methods.photo.parameters import UNEVEN, Exposure
-from lowlight_ext.methods.photo.passes import Finish, mixing_of, toning
+from lowlight_ext.methods.photo.passes import (
+    Finish,
+    curves_on_host,
+    mixing_of,
+    surroundings_on_host,
+    toning,
+)
 from lowlight_ext.methods.photo.thumbnail import SURVEY_STRIDE, thumbnails_of
 from lowlight_ext.networks import Photo, tones
 from lowlight_ext.networks.photo_denoiser import Planes
 from lowlight_ext.networks.unet import UNet
 from lowlight_ext.noise.bound import Bound
+from lowlight_ext.numeric import sent
+
+_HOST = torch.device("cpu")
 
 
 class Survey(NamedTuple):
@@ -54,6 +64,8 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
     def __init__(self, network: Photo, device: torch.device) -> None:
         super().__init__(network, device)
         self._bound = engine.prepare(Bound(), device)
+        # Its work is little, and every device is to give the same recipe.
+        self._meter = copy.deepcopy(network.meter).to(_HOST)
 
     def needs(self, *, stacked: bool) -> Needs:
         return Needs(
@@ -64,24 +76,26 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         )
 
     def analyser(self, experiment: Experiment) -> Analyser:
-        return PhotoAnalyser(experiment, self.network.meter)
+        return PhotoAnalyser(experiment, self._meter)
 
     def sample(
         self, mosaic: NDArray[Any], alpha: NDArray[Any] | None, stride: int, group: Group[Exposure]
     ) -> Tensor:
         scale = group.parameters.scale
-        return thumbnails_of(mosaic, alpha, group.ranges, scale, tones.THUMBNAIL).to(self.device)
+        return thumbnails_of(mosaic, alpha, group.ranges, scale, tones.THUMBNAIL)
 
     def survey(self, samples: list[Tensor], group: Group[Exposure]) -> Survey:
         exposure, thumbnails, around = group.parameters, samples[0], None
         if any(exposure.lift):
-            levelled = tones.levelled(thumbnails, *exposure.tones(self.device)[:2])
-            around = tones.surroundings(levelled, panorama=bool(exposure.panorama))
+            around = surroundings_on_host(
+                thumbnails, exposure.tones, panorama=bool(exposure.panorama)
+            )
         return Survey(around, thumbnails.amax((2, 3))[..., None] > 0)
 
     def restore(self, window: Window, group: Group[Exposure]) -> Restored[Layers]:
         original = window.tile(window.pixels)
-        missing, clipped = gaps(original), 0
+        missing = gaps(original)
+        clipped: Tensor | int = 0
         fills_range = original.dtype.kind == "u" and set(group.ranges) == {
             (0, dtype_white(original.dtype))
         }
@@ -97,8 +111,8 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             found = self.survey([self.sample(window.pixels, window.alpha, 1, group)], group)
         if not denoises:
             return Layers(values, window, found)
-        told = exposure.noise.told().to(self.device).expand(len(values), -1, -1)
-        planes, removal = self.network.denoiser.planes(values, told, exposure.scale), np.zeros(4)
+        told = sent(exposure.noise.told(), self.device).expand(len(values), -1, -1)
+        planes, parts = self.network.denoiser.planes(values, told, exposure.scale), [Removal()]
         for number, limits in enumerate(exposure.limits()):
             variances, changed = (each.chunk(3)[number] for each in planes)
             if not exposure.noise.lines[number].any():  # As in the colours of a grey photo.
@@ -106,9 +120,10 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
                 continue
             bounded, report = self._bound(variances, changed, limits)
             changed.copy_(bounded)
-            removal += Removal.of(report, window.core, None)
-        removal[:2] *= exposure.denoising**2, 1 / UNEVEN
-        return Layers(values, window, found, planes, Removal(*removal.tolist()))
+            parts.append(Removal.of(report, window.core, None))
+        squares, variance, *others = map(sum, zip(*parts, strict=True))
+        removal = Removal(squares * exposure.denoising**2, variance / UNEVEN, *others)
+        return Layers(values, window, found, planes, removal)
 
     def write(self, restored: Restored[Layers], group: Group[Exposure], out: Pixels) -> None:
         assert restored.layers is not None
@@ -121,14 +136,14 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
     def apply_curve(self, layers: Layers, group: Group[Exposure]) -> Tensor:
         finish = self.finish(layers, group)
         if isinstance(layers.source, Tensor):
-            return finish.result()
+            return finish.on(self.device).result()
         sides = (span.stop - span.start for span in finish.core)
         finish.write(out := Pixels.empty((len(layers.source), 3, *sides), np.float32))
         return torch.from_numpy(out.array)
 
     def finish(self, layers: Layers, group: Group[Exposure]) -> Finish:
         exposure, options, window = group.parameters, group.options, layers.window
-        mixing = mixing_of(options.denoise * exposure.denoising, layers.survey.present, self.device)
+        mixing = mixing_of(options.denoise * exposure.denoising, layers.survey.present, _HOST)
         (top, left), (rows, columns) = window.corner, window.core
         finish = Finish(
             layers.source,
@@ -141,9 +156,8 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
         )
         if exposure.keeps_tones(options):
             return finish
-        chosen = exposure.tones(self.device)
-        steepest = chosen.key.new_tensor([[exposure.steepest]])
-        return finish._replace(**toning(chosen, steepest, layers.survey.around, options))
+        given = exposure.tones, exposure.steepest, layers.survey.around
+        return finish._replace(**toning(*given, options, curves_on_host))
 
     def as_seen(self, values: Tensor, group: Group[Exposure]) -> Tensor:
         return values.clamp(0, 1 / group.parameters.scale)

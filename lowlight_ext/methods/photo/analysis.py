@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lowlight_ext import numeric
+from lowlight_ext import engine, numeric
 from lowlight_ext.image.cells import Cell
 from lowlight_ext.image.depth import is_coarse, unused_depth
 from lowlight_ext.image.ranges import Range, normalise
 from lowlight_ext.methods import estimators
 from lowlight_ext.methods.colour import ColourAnalyser
+from lowlight_ext.methods.estimators import Estimators
 from lowlight_ext.methods.messages import Experiment
 from lowlight_ext.methods.parameters import Parameters
 from lowlight_ext.methods.photo.parameters import Exposure
@@ -32,6 +33,8 @@ PATCHES, _MOST_PATCHES, _FEWEST = 32, 96, 2
 # Lifted noise of the first deviation does not show, and stays. From the second on, all of it goes.
 _VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
 LEVELS_STEP = 7  # So few of the pixels that were seen stand for their levels.
+_MEDIAN = 31  # Its place among the quantiles.
+_SLOTS = (4, 16, 32, 40, 48, 64, _MOST_PATCHES)  # For patches, so that few tapes serve all photos.
 _ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
 
 
@@ -42,12 +45,30 @@ class Measures(NamedTuple):
     """Between its levels. Like the noise, it is for scaled values from 0 to 1."""
     noise: PhotoNoise
     levels: Value
-    """Some of them, in order."""
+    """Their `quantiles`."""
+    variances: Value
+    """Of each plane's noise, at the median."""
     grey: Value
 
     @property
     def median(self) -> Value:
-        return self.levels[len(self.levels) // 2, None]
+        return self.levels[_MEDIAN, None]
+
+
+def quantiles(levels: Value) -> Value:
+    shares = numeric.like(levels, (np.arange(2 * _MEDIAN + 1) + 0.5) / (2 * _MEDIAN + 1))
+    return numeric.taken(numeric.ordered(levels), shares * numeric.length(levels))
+
+
+def noise_in(
+    patches: Tensor, present: Tensor, levels: Tensor, *, networks: Estimators, grey: Value
+) -> tuple[Tensor, ...]:
+    """Return the fields of a `PhotoNoise`, and the `Measures.variances`."""
+    noise = colour.measure(*networks, patches, present, grey)
+    return *noise, noise.at(levels[_MEDIAN, None])[:, 0]
+
+
+_noise_in = engine.Recorded(noise_in)
 
 
 def depth_of(seen: Value, largest: Value, white: float, step: float) -> tuple[Value, Value]:
@@ -90,10 +111,17 @@ class MeasuringAnalyser(ColourAnalyser):
         if len(patches) > _MOST_PATCHES:
             order = np.argsort(patches.sum(axis=(1, 2, 3), dtype=float), kind="stable")
             patches = patches[order[np.linspace(0, len(order) - 1, _MOST_PATCHES).astype(int)]]
-        levels = np.sort(scaled(seen[None, :, None, ::LEVELS_STEP]).mean(axis=1).ravel())
-        levels = levels if levels.size else np.zeros(1, np.float32)
-        noise = colour.measure(*estimators.prepared(), patches)
-        return Measures(scale, step, noise, levels, bool((seen == seen[:1]).all()))
+        levels = scaled(seen[None, :, None, ::LEVELS_STEP]).mean(axis=1).ravel()
+        levels, noise = quantiles(levels if levels.size else np.zeros(1)), PhotoNoise()
+        variances = np.zeros(3)
+        if len(patches):
+            slots = np.arange(next(each for each in _SLOTS if each >= len(patches)))
+            given = patches.take(slots, 0, mode="clip"), slots < len(patches), levels
+            grey = bool((patches == patches[:, :1]).all())
+            found = _noise_in(*given, networks=estimators.prepared(), grey=grey)
+            lines, spectra, variances = (each.astype(float) for each in found)
+            noise = PhotoNoise(lines, spectra.round(4))
+        return Measures(scale, step, noise, levels, variances, bool((seen == seen[:1]).all()))
 
     def told(
         self, group: int, limits: Sequence[Range], found: Measures
@@ -104,7 +132,7 @@ class MeasuringAnalyser(ColourAnalyser):
             float(np.mean(np.diff(limits))) / found.scale,
         )
         given = [self.experiment.options.noise_of(first + number) for number in range(len(limits))]
-        measured = found.noise.at(found.median)[:, 0]
+        measured = found.variances
         if given[0] is None:
             return found.noise, float(np.sqrt(measured.mean())) * unit
         level = float(found.median[0]) * unit
@@ -137,15 +165,19 @@ class PhotoAnalyser(MeasuringAnalyser):
     def decide(
         self, group: int, limits: Sequence[Range], seen: NDArray[Any]
     ) -> tuple[Sequence[Range], float, Exposure]:
-        found, like = self.measures(group, limits, seen), self._meter.first.weight
-        pictures = weights = None
+        found, pictures, weights = self.measures(group, limits, seen), None, None
         if sheets := self.thumbnails(group, limits, found.scale, tones.THUMBNAIL):
-            pictures, _, weights = (like.new_tensor(np.array(x)) for x in zip(*sheets, strict=True))
+            pictures, _, weights = zip(*sheets, strict=True)
         noise, deviation = self.told(group, limits, found)
-        chosen, steepest, denoising = choose(self._meter, pictures, weights, found, noise)
+        given = found.step, found.levels, found.variances, found.noise.spectra, noise.lines
+        run = _choose if len(sheets) == 1 else _choose.in_torch
+        *chosen, steepest, denoising = run(pictures, weights, *given, meter=self._meter)
         numbers = {
-            **{name: each[0].squeeze().tolist() for name, each in chosen._asdict().items()},
-            "steepest": float(steepest),
+            **{
+                name: each[0].squeeze().tolist()
+                for name, each in zip(tones.Tones._fields, chosen, strict=True)
+            },
+            "steepest": steepest.item(),
             "scale": found.scale,
             "panorama": self.experiment.panorama,
             "denoising": float(denoising),
@@ -156,30 +188,40 @@ class PhotoAnalyser(MeasuringAnalyser):
 
 
 def choose(
-    meter: Meter, pictures: Tensor | None, weights: Tensor | None, found: Measures, told: PhotoNoise
-) -> tuple[tones.Tones, Tensor, Value]:
-    """Return the tones for some thumbnails, their steepest slope, and the share of denoising."""
-    like = meter.first.weight
-    dither = numeric.like(like, _dither(found)).view(1, 1)
-    chosen = tones.neutral(like)
+    pictures: Tensor | None,
+    weights: Tensor | None,
+    step: Tensor,
+    levels: Tensor,
+    variances: Tensor,
+    spectra: Tensor,
+    told: Tensor,
+    *,
+    meter: Meter,
+) -> tuple[Tensor, ...]:
+    """Return the `Tones` for some thumbnails, their steepest slope, and the share of denoising.
+
+    It also takes some `Measures`, and the lines of the noise that is to go.
+    """
+    dither, chosen = _dither(variances, spectra).view(1, 1), tones.neutral(levels)
     if pictures is not None and weights is not None:
         readings = meter(pictures, dither.expand(len(pictures), 1))
         chosen = meter.tones(weights[None] / weights.sum() @ readings)
-    steepest = tones.steepest(numeric.like(like, found.step), dither).clamp_min(1)
-    return chosen, steepest, _denoising(found.levels, told, tones.curves(chosen, steepest, None))
+    steepest = tones.steepest(step, dither).clamp_min(1)
+    curve = tones.curves(chosen, steepest, None)[0, 0].flatten()
+    return *chosen, steepest, _denoising(levels, PhotoNoise(told), curve)
 
 
-def _dither(found: Measures) -> Value:
+_choose = engine.Recorded(choose)
+
+
+def _dither(variances: Tensor, spectra: Tensor) -> Tensor:
     """Return the deviation of the fine noise beyond rounding. JPEG's own errors are coarser."""
-    fine = found.noise.spectra.reshape(3, 4, 4)[:, 2:, 2:].mean((1, 2))
-    variance = (fine * found.noise.at(found.median)[:, 0]).mean()
-    return numeric.most(variance - _ROUNDING, 0) ** 0.5
+    fine = spectra.reshape(3, 4, 4)[:, 2:, 2:].mean((1, 2))
+    return ((fine * variances).mean() - _ROUNDING).relu().sqrt()
 
 
-def _denoising(levels: Value, noise: PhotoNoise, nodes: Tensor) -> Value:
+def _denoising(levels: Tensor, noise: PhotoNoise, curve: Tensor) -> Value:
     """Return how much of the denoiser's work is wanted: the same all over, so no edge shows."""
-    curve = nodes[0, 0].flatten().cpu()
-    own, raised = (numeric.like(levels, x[1:]) for x in (tones.node_levels(curve), curve))
-    levels = levels[:: len(levels) // 64 + 1]
-    slopes = numeric.interp(levels, own, raised / own)
-    return numeric.interp((noise.at(levels) * slopes**2).mean() ** 0.5, _VISIBLE_NOISE, (0, 1))
+    own = tones.node_levels(curve)[1:]
+    slopes = numeric.interp(levels, own, curve[1:] / own)
+    return numeric.interp((noise.at(levels) * slopes**2).mean().sqrt(), _VISIBLE_NOISE, (0, 1))

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import torch
 
 from lowlight_ext.methods.parameters import Parameters, bounded, flag
 from lowlight_ext.networks.tones import KNOTS, Tones
@@ -44,11 +43,12 @@ class Exposure(Parameters):
     variances: tuple[float, ...] = bounded(0, 1e3, count=9)
     spectra: tuple[float, ...] = bounded(0, 64, count=3 * BANDS**2)
 
-    def tones(self, device: torch.device) -> Tones:
-        rows = (
-            torch.tensor([self[name]], dtype=torch.float32, device=device) for name in Tones._fields
+    @cached_property
+    def tones(self) -> Tones:
+        """In NumPy's arrays."""
+        return Tones._make(
+            np.array(self[name], np.float32).reshape(1, -1) for name in Tones._fields
         )
-        return Tones(*(row.view(1, -1) for row in rows))
 
     @cached_property
     def noise(self) -> PhotoNoise:
