@@ -44,7 +44,7 @@ lint: .venv/built .venv/dev
 	$(BIN)/clang-format --dry-run --Werror $(filter %.h %.cpp %.inc %.cu %.cuh,$(NATIVE))
 
 benchmark: .venv/built .venv/dev .venv/benchmark
-	for name in ops end_to_end inputs streaming storage plugin; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in ops end_to_end inputs streaming video storage plugin; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 quality: .venv/built .venv/dev .venv/benchmark
 	$(BIN)/python benchmarks/quality.py

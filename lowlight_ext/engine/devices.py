@@ -79,7 +79,9 @@ def running(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     It changes nothing for other threads. Any lack of memory comes out as a `MemoryError`.
     """
     guards = [exclusive(device), quiet_fallback(), torch.inference_mode()]
-    guards += [torch.autocast(kind, enabled=False) for kind in {"cpu", device.type}]
+    for kind in {"cpu", device.type}:
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            guards.append(torch.autocast(kind, enabled=False))
     # These two slow every call of torch. A default device is a mode, which the first test sees.
     if torch.overrides.has_torch_function((None,)):
         guards.append(_CPU)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -116,7 +117,8 @@ class NativeBound(nn.Module):
         count, (down, across) = len(noisy), (-(-side // STEP) + 1 for side in noisy.shape[2:])
         report = workspace.empty((count, 3, down, across))
         scratch = workspace.empty((count, 1, (down + 2) * _BOUND_RUNS, across + _BOUND_SLACK))
-        calls.call("bound", noisy, denoised, report, scratch, *limits, LARGEST, ACTED)
+        numbers = (np.asarray(each).tolist() for each in limits)
+        calls.call("bound", noisy, denoised, report, scratch, *numbers, LARGEST, ACTED)
         return denoised, report
 
 

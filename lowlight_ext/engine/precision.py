@@ -22,7 +22,7 @@ _SWITCHES: dict[str, tuple[Any, Any]] = {
 def may_round(device: torch.device) -> bool:
     """Return whether work on `device`, with what the CPU does for it, needs `FullPrecision`."""
     # Without cuDNN a convolution is a product, so either switch counts for both.
-    return any(_rounds(kind) for kind in ("cpu", device.type))
+    return any(_rounds(kind) for kind in {"cpu", device.type})
 
 
 class FullPrecision(TorchFunctionMode):

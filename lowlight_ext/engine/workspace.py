@@ -32,20 +32,24 @@ def floats(count: int) -> NDArray[np.float32]:
 
 
 def _lend(shape: tuple[int, ...], strides: tuple[int, ...]) -> NDArray[np.float32]:
-    memory = _take(math.prod(shape) * _FLOAT + _LINE)
+    size = math.prod(shape) * _FLOAT + _LINE
+    memory = used = _take(size)
+    if memory is None:
+        memory = np.empty(size, np.uint8)
     lent = np.ndarray(shape, np.float32, memory, -memory.ctypes.data % _LINE, strides)
     if len(memory) <= _KEPT_BYTES:
         _loans[next(_numbers)] = memory, weakref.ref(lent)
+    if used is None:
         _forget_oldest()
     return lent
 
 
-def _take(size: int) -> NDArray[np.uint8]:
+def _take(size: int) -> NDArray[np.uint8] | None:
     for number, (memory, user) in reversed(_loans.copy().items()):
         is_free = size <= len(memory) <= 5 * size and user() is None
         if is_free and _loans.pop(number, None) is not None:
             return memory
-    return np.empty(size, np.uint8)
+    return None
 
 
 def _forget_oldest() -> None:

@@ -155,7 +155,7 @@ def unclipped_limits(limits: Range, noise: float) -> Range:
 
 def widened(black: Value, white: Value) -> tuple[Value, Value]:
     """Give a constant image a range, in which it is black."""
-    flat = white - black <= 1e-14 * abs(black)
+    flat = white - black <= 1e-14 * abs(black) + 1e-300
     return black, where(flat, black + most(abs(black), 1), white)
 
 

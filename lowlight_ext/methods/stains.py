@@ -134,7 +134,7 @@ def _deviations(samples: NDArray[np.float32]) -> NDArray[np.float64]:
     patches = patches[:, np.isfinite(patches).all(axis=(0, 2, 3))]
     few = patches[:, :: -(-patches.shape[1] // _PATCHES) or 1]
     with running(torch.device("cpu")):
-        return estimator.deviations_of(estimators.prepared().grey, list(few))
+        return estimator.deviations_of(estimators.read_grey, list(few))
 
 
 def _hint(cell: Cell) -> float | None:

@@ -1,21 +1,22 @@
 """Measures a `NoiseModel`: a network reads patches, and a fit that leans low pools what it says."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from lowlight_ext import numeric
-from lowlight_ext.networks.estimator import CONTEXT, FAINTEST_BAND, Estimator
+from lowlight_ext.networks.estimator import CONTEXT, FAINTEST_BAND
 from lowlight_ext.noise import spectrum
 from lowlight_ext.noise.model import NoiseModel
-from lowlight_ext.noise.patches import MOST_PATCHES, Patches, middles_of, varies
+from lowlight_ext.noise.patches import Patches, middles_of, varies
 from lowlight_ext.numeric import Value, average, interp, least, library, like, most, where
 
 Values = NDArray[np.float64]
+Reader = Callable[[Value], Sequence[Value]]
+"""An `Estimator`, or what stands in for one."""
 
 # The gains that are tried, times the typical deviation, over the variance at the darkest level.
 _SLOPES = np.geomspace(2e-4, 300, 40)
@@ -56,7 +57,7 @@ class Habits(NamedTuple):
 _OF_DETECTORS = Habits()
 
 
-def estimate(network: Estimator, patches: Patches, darkest: Value) -> NoiseModel:
+def estimate(network: Reader, patches: Patches, darkest: Value) -> NoiseModel:
     """Return the noise of values that are counted from `darkest`. It is 0 if no patch shows any."""
     if not len(patches.levels):
         return NoiseModel(np.float64(0))
@@ -116,7 +117,7 @@ def _borne_out(model: NoiseModel, patches: Patches, darkest: Value) -> Value:
     return calm.at(_CALMEST * count**2 * like(shares, own.sum()))
 
 
-def deviations_of(network: Estimator, kinds: Sequence[Values]) -> Values:
+def deviations_of(network: Reader, kinds: Sequence[Values]) -> Values:
     """Read several kinds of N×32×32 patches in one batch, each as if its level did not matter.
 
     A kind that is mostly blank has no noise.
@@ -136,14 +137,14 @@ def deviations_of(network: Estimator, kinds: Sequence[Values]) -> Values:
     return found
 
 
-def run(network: Estimator, patches: Value) -> tuple[Value, Value]:
+def run(network: Reader, patches: Value) -> tuple[Value, Value]:
     """Return the logarithms that an estimator gives, and how far they may be off."""
-    results = [network(batch) for batch in numeric.tensor(patches).float().split(MOST_PATCHES)]
-    logs, doubts = (like(patches, torch.cat(x).double()) for x in zip(*results, strict=True))
+    found = network(patches.float() if numeric.is_tensor(patches) else patches)
+    logs, doubts = (like(patches, each) for each in found)
     return logs, numeric.hypot(library(doubts).exp(doubts), _LEAST_DOUBT)
 
 
-def read(network: Estimator, pixels: Value) -> tuple[Value, Value]:
+def read(network: Reader, pixels: Value) -> tuple[Value, Value]:
     """`run` the estimator for one channel, on pixels of any size."""
     centred = pixels - pixels[:, CONTEXT // 2, CONTEXT // 2, None, None]
     sizes = library(pixels).amax(abs(middles_of(centred)), (1, 2))[:, None, None]

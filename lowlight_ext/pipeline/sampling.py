@@ -73,6 +73,8 @@ def _cells(layout: Layout, pixels: int, most: int, side: int) -> Iterator[Index]
     total = layout.planes * per_plane
     fitting = pixels * per_plane // (layout.shape[layout.y] * layout.shape[layout.x])
     count = min(total, max(fitting, 1), most)
+    # Z runs fastest however the axes are stored, so that their order changes no result.
+    axes = sorted(layout.plane_axes, key=lambda axis: axis == layout.z)
     for step in range(count):
         # One from each stretch, at a place that shares no period with the image. The first and
         # last are always taken: a series that bleaches or grows has its extremes there.
@@ -83,7 +85,7 @@ def _cells(layout: Layout, pixels: int, most: int, side: int) -> Iterator[Index]
         index = list(
             layout.at(layout.whole, rows[place // len(columns)], columns[place % len(columns)])
         )
-        for axis in reversed(layout.plane_axes):
+        for axis in reversed(axes):
             plane, position = divmod(plane, layout.shape[axis])
             index[axis] = slice(position, position + 1)
         yield tuple(index)

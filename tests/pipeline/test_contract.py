@@ -38,6 +38,7 @@ def any_image(draw):
 @settings(max_examples=200)
 @example((np.array([[[2e307, 2e307, 0]]]), None), "fluorescence", 0, False)
 @example((np.array([[[-1e308, 1e308, -1e308]]]), None), "fluorescence", 1, True)
+@example((np.pad([[[2e-304, 1e308]]], (0, 3)), None), "fluorescence", 0.5, False)
 @given(any_image(), st.sampled_from(MODELS), st.sampled_from([0, 0.5, 1, 3]), st.booleans())
 def test_any_array_gives_a_result_of_its_shape(case, model, strength, preserve_range):
     image, axis = case

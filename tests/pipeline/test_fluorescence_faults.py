@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import tifffile
-from scenes import PURE_DENOISER, camera, discs, largest_difference, psnr
+from scenes import PURE_DENOISER, camera, discs, largest_difference, micrograph, psnr
 from scipy import ndimage
 
 from lowlight_ext import analyze, enhance, enhance_file, read_record
@@ -234,3 +234,8 @@ def test_the_noise_is_measured():
     recipe = analyze(camera(light) * 3.0)
     assert recipe.noise[0] == pytest.approx(6, rel=0.15)
     assert recipe.curves[0].gain == pytest.approx(3, rel=0.2)
+
+
+def test_a_padded_image_in_fortrans_order_gives_the_same():
+    image = np.pad(micrograph((48, 64)), 12)
+    assert np.array_equal(enhance(np.asfortranarray(image)), enhance(image))

@@ -94,7 +94,7 @@ def test_thin_gaps_do_not_hide_the_noise(where):
 
 
 def test_the_order_of_the_patches_is_no_matter():
-    patches, network = patches_of(IMAGE, 100), estimators.plain().grey.requires_grad_(False)
+    patches, network = patches_of(IMAGE, 100), estimators.read_grey
     first, second = (
         estimator.estimate(network, Patches(*(x[::step].copy() for x in patches)), 100)
         for step in (1, -1)

@@ -101,7 +101,10 @@ class FluorescenceMethod(Method[Fluorescence, Channel, Layers]):
         else:
             clipped, compressed = self.count_clipped(layers.denoised, missing, group), 0
         if rim is not None:
-            as_read, kept = self.load(original, group), sent(torch.from_numpy(rim), self.device)
+            as_read, kept = (
+                self.load(original, group),
+                sent(torch.from_numpy(rim.copy("C")), self.device),
+            )
             denoised, shown = (as_read.where(kept, x) for x in (layers.denoised, layers.shown))
             layers = layers._replace(noisy=as_read, denoised=denoised, shown=shown)
         return Restored(original, layers, clipped, missing, compressed, layers.removal)

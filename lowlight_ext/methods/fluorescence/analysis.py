@@ -14,7 +14,7 @@ from lowlight_ext.methods.fluorescence.levels import Levels, measure
 from lowlight_ext.methods.fluorescence.parameters import NOISE_LEFT, Channel
 from lowlight_ext.methods.fluorescence.samples import Sample, Sampler
 from lowlight_ext.methods.messages import Experiment, Finding
-from lowlight_ext.networks.estimator import Estimator
+from lowlight_ext.noise.estimator import Reader
 from lowlight_ext.noise.patches import Patches
 from lowlight_ext.numeric import Value, least, where
 
@@ -24,7 +24,7 @@ _FULL_SCALES = {1.0, *(2.0**bits - 1 for bits in (8, 10, 12, 14, 15, 16, 32))}
 
 
 def decide(
-    sample: Sample, given: tuple[float, float] | None, asked: Range | None, network: Estimator
+    sample: Sample, given: tuple[float, float] | None, asked: Range | None, network: Reader
 ) -> tuple[Levels, curves.Limits, dict[str, Value]]:
     """Return what is measured, the range, and the fields of a `Channel` that follow from them."""
     levels = measure(sample, given, network)
@@ -66,7 +66,7 @@ class FluorescenceAnalyser:
         sample, given = self._samplers[number].sample(), self._experiment.options.noise_of(number)
         if sample is None or min(sample.pixels.min(), sample.blocks.means.min()) == sample.largest:
             return self._of_constant(sample.largest if sample else 0.0, asked)
-        levels, chosen, numbers = decide(sample, given, asked, estimators.prepared().grey)
+        levels, chosen, numbers = decide(sample, given, asked, estimators.read_grey)
         black, white = limits = float(chosen[0]), float(chosen[1])
         deviation = float(levels.model.deviation)
         channel = Channel(

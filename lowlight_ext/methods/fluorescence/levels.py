@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from lowlight_ext import numeric
 from lowlight_ext.methods.fluorescence.samples import BLOCK, Areas, Sample
-from lowlight_ext.networks.estimator import Estimator
-from lowlight_ext.noise.estimator import estimate
+from lowlight_ext.noise.estimator import Reader, estimate
 from lowlight_ext.noise.model import NoiseModel
 from lowlight_ext.numeric import Ranked, Value, least, most, where
 
@@ -44,7 +43,7 @@ class Levels:
         return self.model.deviation * self.model.coarseness
 
 
-def measure(sample: Sample, given: tuple[float, float] | None, network: Estimator) -> Levels:
+def measure(sample: Sample, given: tuple[float, float] | None, network: Reader) -> Levels:
     """A deviation and a gain that are `given` replace the measured ones."""
     blocks, pixels, means = sample.blocks, Ranked.of(sample.pixels), Ranked.of(sample.blocks.means)
     lowest, median = pixels.quantile(0.001), pixels.quantile(0.5)

@@ -113,7 +113,7 @@ class PhotoMethod(ColourMethod[Photo, Exposure, Layers]):
             return Layers(values, window, found)
         told = sent(exposure.noise.told(), self.device).expand(len(values), -1, -1)
         planes, parts = self.network.denoiser.planes(values, told, exposure.scale), [Removal()]
-        for number, limits in enumerate(exposure.limits()):
+        for number, limits in enumerate(exposure.limits):
             variances, changed = (each.chunk(3)[number] for each in planes)
             if not exposure.noise.lines[number].any():  # As in the colours of a grey photo.
                 changed.zero_()

@@ -54,8 +54,10 @@ class Exposure(Parameters):
     def noise(self) -> PhotoNoise:
         return PhotoNoise(*(np.reshape(x, (3, -1)) for x in (self.variances, self.spectra)))
 
+    @cached_property
     def limits(self) -> list[Limits]:
-        return [limits_for(each) for each in self.noise.spectra]
+        floor, gain, lone, *planes = limits_for(self.noise.spectra)
+        return [Limits(floor, gain, lone, *each) for each in zip(*planes, strict=True)]
 
     def keeps_tones(self, options: Options) -> bool:
         """Return whether the curve is a straight line."""

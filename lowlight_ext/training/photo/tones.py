@@ -23,7 +23,7 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 _STEPS = 12_000
 _COPY_SIDE, _COPIES = 80, 1024
 _JITTER = 0.25  # Without it, the meter learns the few bracketed scenes by heart.
-_JUMP = 3 / 255  # So much brighter a result may be for a quarter stop less light.
+_JUMP = 5 / 255  # So much brighter a result may be for a quarter stop less light.
 _LEAST_LIFT, _MOST_LIFT = 2.4, 9  # Of a night photo's shadows, and of any of its pixels.
 _CHROMA = 0.09  # The share that an underexposed photo may lose or gain.
 _LOCALITY = 0.55
@@ -48,6 +48,7 @@ class _Kind(NamedTuple):
     chroma: float = 0
     night: float = 0
     dim: float = 0
+    kept: float = 0
 
 
 def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
@@ -70,21 +71,21 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             grainy=1,
             dither=1.3 / 255,
             error=1.3,
-            shape=7,
+            shape=8,
             colour=2,
             dim=0.3,
         ),
-        _Kind(finished, scenes.as_they_are, 8, error=1.8),
-        _Kind(lit, scenes.as_they_are, 2, error=1.35),
+        _Kind(finished, scenes.as_they_are, 8, error=1.5, kept=1),
+        _Kind(lit, scenes.as_they_are, 2, error=1.35, kept=1),
         _Kind(pool(_bright(sets.references), 5), scenes.as_they_are, 1, error=1.35),
-        _Kind(finished, scenes.underexposed, 8, error=0.85, shape=1.5, colour=1.5, chroma=1),
+        _Kind(finished, scenes.underexposed, 9, error=1, shape=1.2, colour=1.5, chroma=1.5),
         _Kind(lit, scenes.underexposed, 1, error=0.6, colour=1.5, chroma=1),
-        _Kind(finished, scenes.contrasty, 6, **outdoors, error=1.7, shape=2.2, chroma=0.5),
+        _Kind(finished, scenes.contrasty, 6, **outdoors, error=1.9, shape=3, chroma=0.5),
         _Kind(finished, scenes.backlit, 2, error=1.3),
-        _Kind(brackets, scenes.bracketed, 9, **outdoors, error=3.3, shape=4.2),
+        _Kind(brackets, scenes.bracketed, 10, **outdoors, error=4, shape=7),
         _Kind(finished, scenes.featureless, 1, grainy=0.8, error=0.5, shape=3),
         # Their goal is only a rough guess.
-        _Kind(night, scenes.at_night, 5, grainy=0.4, error=0.2, shape=0.2, colour=0.5, night=1),
+        _Kind(night, scenes.at_night, 6, grainy=0.4, error=0.2, shape=0.2, colour=0.5, night=1),
         _Kind(night, scenes.under_stars, 1, grainy=0.5, colour=0.5, night=1),
         _Kind(finished, scenes.slightly_dark, _AT_THE_ONSET, grainy=0.1, error=0.15, shape=0.3),
     ]
@@ -127,7 +128,7 @@ def _losses(
     model: Meter, pairs: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
 ) -> dict[str, Tensor]:
     low, goal = pairs.split(3, dim=1)
-    of_error, of_shape, of_colour, of_chroma, night, of_dim = weights
+    of_error, of_shape, of_colour, of_chroma, night, of_dim, of_kept = weights
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
     pixels, goal = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2]
     some = [*range(0, len(low) - _AT_THE_ONSET, 4), *range(-_AT_THE_ONSET, 0)]
@@ -171,7 +172,7 @@ def _losses(
         # The limits on slope and fog only ever darken, and this makes up for them.
         "dim": (of_dim * (means[0] - means[1]).relu().flatten()).mean(),
         "shape": (of_shape * shapes).mean() / 2,
-        "ssim": 0.15 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
+        "ssim": 0.22 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
         "shades": 0.3 * (of_shape * shades).mean(),
         "fog": ((0.25 + night * (0.8 + 40 * fog)) * fog).mean(),
         "colour": (of_colour * colours).mean(),
@@ -182,6 +183,8 @@ def _losses(
         "decay": 2e-5 * parameters_to_vector(model.parameters()).square().sum(),
         # A thumbnail does not show the fine contrast that this keeps.
         "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
+        # No error shows just short of where the tones set in, so this gives a margin.
+        "kept": 0.06 * (of_kept * (chosen.exposure[:, 0] + chosen.lift.sum(1))[: len(low)]).mean(),
         # What one exposure can do is left to it.
         "lift": 0.002 * (chosen.lift.sum(1) + chosen.toe.sum(1)).mean(),
     }
