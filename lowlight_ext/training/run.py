@@ -65,7 +65,7 @@ def train(
     val_low: Images | None = None,
     val_high: Images | None = None,
     lit: Images | None = None,
-    brackets: str | os.PathLike[str] | None = None,
+    brackets: Images | None = None,
     noisy: Images | None = None,
     clean: Images | None = None,
     finished: Images | None = None,
@@ -99,11 +99,11 @@ def train(
         The weights file. A loss curve and a before/after picture are left beside it.
     val_low, val_high : folder, or sequence of arrays
         Held-out images. The weights that do best on them are kept.
-    lit, brackets, noisy, clean, finished, night : folder, or arrays but for `brackets`
+    lit, brackets, noisy, clean, finished, night : folder, or sequence of arrays
         More for `photo` to learn from: well-lit photos; a subfolder of exposures for each scene,
-        with its reference named `fused`; noisy photos with their clean twins; finished photos,
-        which may be small; and night photos. With held-out images, every sixth scene of these is
-        held out too.
+        with its reference named `fused`, or an array of them with that last; noisy photos with
+        their clean twins; finished photos, which may be small; and night photos. With held-out
+        images, every sixth scene of these is held out too.
     steps, minutes : number
         The budget of all stages together. With both, the first to run out counts.
     seed : int

@@ -55,9 +55,9 @@ class Examples:
         self._hold(list(zip(*listed, strict=True)))
 
     @classmethod
-    def of_files(cls, examples: Sequence[Sequence[Path]]) -> Self:
+    def of_items(cls, examples: Sequence[Sequence[Item]]) -> Self:
         self = cls.__new__(cls)
-        self._hold([tuple((str(path), path) for path in paths) for paths in examples])
+        self._hold([tuple(items) for items in examples])
         return self
 
     def _hold(self, items: list[tuple[Item, ...]]) -> None:

@@ -212,6 +212,21 @@ def brackets(tmp_path):
     return tmp_path / "brackets"
 
 
+def test_brackets_may_be_arrays(brackets):
+    scenes = [
+        np.array([Image.open(file) for file in sorted(folder.iterdir())])
+        for folder in sorted(brackets.iterdir())
+    ]
+    settings = (
+        Setting(LOW, HIGH, 0, torch.device("cpu"), False, {"brackets": x})
+        for x in (brackets, scenes)
+    )
+    files, arrays = (open_sets(each).brackets for each in settings)
+    assert len(files) == len(arrays) == 8
+    for number in range(8):
+        assert np.array_equal(*([x.pixels for x in each[number]] for each in (files, arrays)))
+
+
 def test_photo_holds_out_whole_scenes_of_its_further_sets(brackets):
     def heights(split):
         extra = {"brackets": brackets, "lit": [well_lit(20 + i, 30) for i in range(4)]}

@@ -1,12 +1,15 @@
 """The kinds of photo from which the `photo` model learns."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from lowlight_ext.runs.folders import image_files
-from lowlight_ext.training.sources import Examples, ExampleSet, Images, Picture
+from lowlight_ext.training.sources import Examples, ExampleSet, Images, Item, Picture
 from lowlight_ext.training.stage import Setting
 
 REFERENCE = "fused"
@@ -59,10 +62,16 @@ def is_held_out(scene: int) -> bool:
     return scene % _HELD_OUT == _HELD_OUT // 2
 
 
-def bracketed_scenes(folder: Images) -> list[list[tuple[Path, Path]]]:
-    """Return the frames of each subfolder, each with the subfolder's reference."""
-    if not isinstance(folder, str | Path):
-        raise TypeError("brackets must be a folder, with a subfolder for each scene")
+def bracketed_scenes(folder: Images) -> list[list[tuple[Item, Item]]]:
+    """Return the frames of each subfolder, each with the subfolder's reference.
+
+    An array holds the frames of one scene, and then its reference.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        if any(np.ndim(each) != 4 for each in folder):
+            raise TypeError("brackets must be a folder, or an N×Y×X×3 array for each scene")
+        named = ([(f"brackets[{n}]", x) for x in each] for n, each in enumerate(folder))
+        return [[(frame, reference) for frame in frames] for *frames, reference in named]
     scenes = []
     files = sorted(image_files(Path(folder)), key=lambda path: path.parent)
     for scene, found in groupby(files, key=lambda path: path.parent):
@@ -70,7 +79,8 @@ def bracketed_scenes(folder: Images) -> list[list[tuple[Path, Path]]]:
         references = [path for path in frames if path.stem == REFERENCE]
         if len(references) != 1 or len(frames) < 2:
             raise ValueError(f"{scene} must hold some frames, and one image named {REFERENCE}")
-        scenes.append([(path, references[0]) for path in frames if path.stem != REFERENCE])
+        reference = str(references[0]), references[0]
+        scenes.append([((str(x), x), reference) for x in frames if x.stem != REFERENCE])
     return scenes
 
 
@@ -91,5 +101,5 @@ def open_sets(setting: Setting) -> Sets:
     if "brackets" in setting.extra:
         scenes = bracketed_scenes(setting.extra["brackets"])
         numbers = [number for number, frames in enumerate(scenes) for _ in frames]
-        brackets = part(Examples.of_files([pair for each in scenes for pair in each]), numbers)
+        brackets = part(Examples.of_items([pair for each in scenes for pair in each]), numbers)
     return Sets(pairs, lit, brackets, noisy, single("finished") or lit, single("night"))
