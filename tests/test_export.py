@@ -68,7 +68,8 @@ def test_the_package_for_micrographs(tmp_path):
     assert psnr(run(given), wanted, 1) > 60
     hot, sparse = micrograph((131, 97)), np.random.default_rng(0).poisson(0.2, (75, 64))
     hot[40, 50] = 4000
-    small = micrograph((17, 40)), micrograph((8, 9)), np.full((1, 1), 7), np.full((40, 41), 100)
+    small = [micrograph(shape) for shape in ((17, 40), (8, 9), (5, 7), (3, 50))]
+    small += np.full((1, 1), 7), np.full((40, 41), 100)
     for image in (hot, sparse, data.page(), data.cell()[:333, :251] / 255, *small):
         assert psnr(run(image[None])[0], enhance(image.astype("f4"), dtype="f4"), 1) > 45, (
             image.shape

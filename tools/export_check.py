@@ -10,7 +10,7 @@ import numpy as np
 from lowlight_ext import enhance, export, metrics, samples
 from lowlight_ext.catalogue import MODELS
 
-SIZES = (383, 377), (97, 131), (17, 40)
+SIZES = (383, 377), (97, 131), (17, 40), (5, 7), (3, 50)
 RUN = """
 import importlib.util, sys, numpy, onnxruntime
 assert not any(map(importlib.util.find_spec, ("torch", "lowlight_ext")))

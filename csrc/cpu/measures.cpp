@@ -45,7 +45,7 @@ struct Measurer {
   const int64_t height = grids.height, width = grids.width;
   const int64_t blocks_down = grids.blocks_down(), blocks_across = grids.blocks_across();
   const int64_t areas_down = grids.areas_down(), areas_across = grids.areas_across();
-  const int per_area = kArea / grids.block();
+  const int per_area = kArea / MeasureGrids::kBlock;
 
   const double* row(int64_t n, int64_t y) const { return planes + (n * height + y) * width; }
 
@@ -59,14 +59,14 @@ struct Measurer {
 
   void measure_blocks(int64_t n, int64_t y) const {
     double* means = &block(kMean, n, y, 0);
-    if (grids.block() == 1) {
-      std::copy_n(row(n, y), width, means);
-      return;
-    }
+    const auto line = [&](int i) { return row(n, std::min(4 * y + i, height - 1)); };
+    const double *a = line(0), *b = line(1), *c = line(2), *d = line(3);
     for (int64_t x = 0; x < blocks_across; ++x) {
-      const double *a = row(n, 4 * y) + 4 * x, *b = a + width, *c = b + width, *d = c + width;
       double down[4];
-      for (int i = 0; i < 4; ++i) down[i] = (a[i] + b[i]) + (c[i] + d[i]);
+      for (int i = 0; i < 4; ++i) {
+        const int64_t at = std::min(4 * x + i, width - 1);
+        down[i] = (a[at] + b[at]) + (c[at] + d[at]);
+      }
       means[x] = ((down[0] + down[1]) + (down[2] + down[3])) / 16;
     }
   }

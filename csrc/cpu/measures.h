@@ -9,14 +9,13 @@ namespace lowlight::cpu {
 
 constexpr int kBlockFields = 2, kAreaFields = 5;
 
-// The grids of N×H×W planes. Blocks are single pixels in planes too small for two larger ones.
+// The grids of N×H×W planes. One that is too small for a block repeats its last pixels.
 struct MeasureGrids {
   static constexpr int kBlock = 4, kArea = 16;
   int64_t count, height, width;
 
-  int block() const { return height < 2 * kBlock || width < 2 * kBlock ? 1 : kBlock; }
-  int64_t blocks_down() const { return height / block(); }
-  int64_t blocks_across() const { return width / block(); }
+  int64_t blocks_down() const { return height < kBlock ? 1 : height / kBlock; }
+  int64_t blocks_across() const { return width < kBlock ? 1 : width / kBlock; }
   int64_t areas_down() const { return ceil_div(height, kArea); }
   int64_t areas_across() const { return ceil_div(width, kArea); }
 };

@@ -31,7 +31,7 @@ _CPU = torch.device("cpu")
 
 
 class Enhancer(nn.Module):
-    """`enhance` as a module, for N×C×H×W floats from 0 to 1 on any device.
+    """`enhance` as a module, for N×C×H×W floats on any device.
 
     Each image is analysed on its own. Gradients reach the input, and take what that analysis has
     decided as fixed. The weights are frozen.
@@ -39,7 +39,8 @@ class Enhancer(nn.Module):
     Parameters
     ----------
     model : name or weights file
-        "fluorescence" takes each channel on its own. The others take RGB or grey.
+        "fluorescence" takes each channel on its own, in any units. The others take RGB or grey,
+        from 0 to 1.
     **options
         Those of `enhance`: `strength`, `denoise`, `shadows` and `preserve_range`, and `noise` and
         `in_range`, which hold for all channels alike.
@@ -97,8 +98,13 @@ class Enhancer(nn.Module):
         return result.reshape(images.shape).to(images.dtype)
 
     def _in_torch(self, images: Tensor) -> Tensor:
-        settings, options = self._settings(images.detach()), self.options
-        toned = self.form(images, settings)
+        settings, finite = self._settings(images.detach()), images.isfinite()
+        # As in `enhance`, what is not finite passes through, and spoils nothing else.
+        filled = images.where(finite, settings["range"][:, :1, None, None])
+        return self._toned(filled, settings).where(finite, images)
+
+    def _toned(self, images: Tensor, settings: Settings) -> Tensor:
+        toned, options = self.form(images, settings), self.options
         toned = toned.mean(1, keepdim=True) if toned.shape[1] > images.shape[1] else toned
         black, white = settings["range"][..., None, None].split(1, dim=1)
         if options.keeps_tones:  # What lies beyond the range stays.

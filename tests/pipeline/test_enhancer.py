@@ -100,3 +100,13 @@ def test_it_compiles_as_one_graph_and_exports_for_any_size(model):
 def test_other_input_is_refused(images, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Enhancer()(images)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_with_gradients_a_gap_spoils_no_other_pixel(model):
+    images = torch.rand(1, 3, 40, 48) / 8
+    images[0, :, 20, 20] = torch.nan
+    result = Enhancer(model)(images.requires_grad_())
+    result.nansum().backward()
+    assert torch.equal(result.isnan(), images.isnan())
+    assert images.grad.isfinite().all()

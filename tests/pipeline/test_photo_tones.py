@@ -135,10 +135,12 @@ def test_dim_histology_is_brightened():
     assert enhance((data.immunohistochemistry()[::2, ::2] * 0.45).astype(np.uint8)).mean() > 110
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the meter takes away only a part of the floor: 16 and 26.9 dB"
+LEFT_ALONE = pytest.mark.xfail(strict=True, reason="a well-lit frame keeps its tones: 26.9 dB")
+
+
+@pytest.mark.parametrize(
+    "make", [dark_photo, pytest.param(lambda: data.astronaut()[::4, ::4], marks=LEFT_ALONE)]
 )
-@pytest.mark.parametrize("make", [dark_photo, lambda: data.astronaut()[::4, ::4]])
 def test_the_black_of_video_is_black(make):
     frame = (make() * (219 / 255) + 16).round().astype(np.uint8)
     assert psnr(enhance(frame), enhance(make()), 255) > 27

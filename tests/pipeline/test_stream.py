@@ -100,8 +100,9 @@ def test_a_pulse_of_a_fraction_of_a_level_does_not_show(shape):
     frames = [shot(scene + 0.22 * (n % 2), n, 0.6) for n in range(8)]
     for each in frames:
         each[:12] = 0
-    results = through(frames, denoise=0)
-    fixed = through(frames, recipe=analyze(frames[0], denoise=0))
+    options = {"denoise": 0, "strength": 1.5}
+    results = through(frames, **options)
+    fixed = through(frames, recipe=analyze(frames[0], **options))
     ours, unheld = (np.abs(np.diff(x.mean((1, 2, 3)))).max() for x in (results, fixed))
     assert ours < 2.5 < unheld
     assert not results[:, :12].any()

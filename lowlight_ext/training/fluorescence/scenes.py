@@ -17,11 +17,12 @@ MARGIN = 4  # For what moves into view, or is blurred into it.
 _FRAMES_IN_A_MEAN = 16
 # The shares of the examples. Binned micrographs, photos, dense spots and gratings are sharp.
 _KINDS = {
-    "specimen": 0.24,
-    "micrograph": 0.27,
+    "specimen": 0.21,
+    "micrograph": 0.25,
     "binned": 0.1,
     "photo": 0.1,
     "spots": 0.06,
+    "stars": 0.05,
     "strokes": 0.03,
     "grating": 0.03,
     "blank": 0.17,
@@ -29,11 +30,12 @@ _KINDS = {
 _POOLS = {"micrograph": "micrograph", "binned": "micrograph", "photo": "photo"}
 _DRAWN: dict[str, Callable[[Chance, int], Tensor]] = {
     "spots": shapes.dense_spots,
+    "stars": shapes.stars,
     "strokes": shapes.strokes,
     "grating": shapes.gratings,
     "blank": shapes.ramps,
 }
-SHARP = ("binned", "photo", "spots", "strokes", "grating")
+SHARP = ("binned", "photo", "spots", "stars", "strokes", "grating")
 
 Pools = dict[str, Callable[[np.random.Generator], Tensor]]
 """Each draws a stack, on the host. There are specimens, and perhaps micrographs and photos."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from lowlight_ext.networks.layers import shrink
 from lowlight_ext.training import optics
 from lowlight_ext.training.chance import Chance
 
@@ -27,6 +28,15 @@ def dense_spots(chance: Chance, side: int) -> Tensor:
     heights *= some_of(chance, chance.log_uniform(most / 50, most), most)
     sigma = chance.log_uniform(0.55, 1.5, 1, 1)
     return _to_one(gaussians(chance, chance.uniform(0, side, 2, 1, most), sigma, heights, side))
+
+
+def stars(chance: Chance, side: int) -> Tensor:
+    """Points as sharp and crowded as photons, which only their range of heights gives away."""
+    fine = 1, 2 * side, 2 * side
+    heights = (chance.uniform(1, 2.2) * chance.normal(*fine).clamp_max(3.3)).exp()
+    crowding = chance.log_uniform(0.01, 0.6) * (smooth_field(chance, 2 * side, 20) / 2).exp()
+    heights *= chance.uniform(0, 1, *fine) < crowding
+    return _to_one(shrink(optics.blurred(heights, chance.log_uniform(0.4, 2.2)).relu(), 2))
 
 
 def smooth_field(chance: Chance, side: int, sigma: Tensor | float) -> Tensor:

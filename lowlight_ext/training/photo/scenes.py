@@ -177,10 +177,10 @@ def with_floors(chance: Chance, pairs: Tensor) -> Tensor:
     kinds = chance.rng.random(chance.count)
     for those, _ in chance.those(kinds > 0.93):
         pairs[those, :3] = VIDEO_BLACK + pairs[those, :3] * (VIDEO_WHITE - VIDEO_BLACK)
-    for those, own in chance.those(kinds < 0.11):
+    for those, own in chance.those(kinds < 0.14):
         low, goal = pairs[those].split(3, dim=1)
         lifted = (goal.mean((1, 2, 3), True) / (low.mean((1, 2, 3), True) + 1e-3) - 1.3).clamp(0, 1)
-        floor = own.uniform(0.01, 0.12) * camera.tint(own, 0.6) ** own.holds(0.3) * lifted
+        floor = own.uniform(0.01, 0.14) * camera.tint(own, 0.6) ** own.holds(0.3) * lifted
         flared = to_pixels(to_light(low) + to_light(floor))
         pairs[those, :3] = (floor + low * (1 - floor)).where(own.holds(0.7), flared).clamp_max(1)
     return pairs

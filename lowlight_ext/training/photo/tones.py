@@ -23,11 +23,12 @@ from lowlight_ext.training.stage import Setting, Stage, one_cycle
 _STEPS = 12_000
 _COPY_SIDE, _COPIES = 80, 1024
 _JITTER = 0.25  # Without it, the meter learns the few bracketed scenes by heart.
-_JUMP = 5 / 255  # So much brighter a result may be for a quarter stop less light.
+_JUMP = 4 / 255  # So much brighter a result may be for a quarter stop less light.
 _LEAST_LIFT, _MOST_LIFT = 2.4, 9  # Of a night photo's shadows, and of any of its pixels.
 _CHROMA = 0.09  # The share that an underexposed photo may lose or gain.
 _LOCALITY = 0.55
 _AT_THE_ONSET = 4  # So many examples end a batch, and are all tried for a jump.
+_BRIGHT = 0.9
 _FOG = 4 / 255  # So far black may lie above the goal's.
 
 
@@ -81,7 +82,7 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
         _Kind(finished, scenes.underexposed, 9, error=1, shape=1.2, colour=1.5, chroma=1.5),
         _Kind(lit, scenes.underexposed, 1, error=0.6, colour=1.5, chroma=1),
         _Kind(finished, scenes.contrasty, 6, **outdoors, error=1.9, shape=3, chroma=0.5),
-        _Kind(finished, scenes.backlit, 2, error=1.3),
+        _Kind(finished, scenes.backlit, 3, error=1.3),
         _Kind(brackets, scenes.bracketed, 10, **outdoors, error=4, shape=7),
         _Kind(finished, scenes.featureless, 1, grainy=0.8, error=0.5, shape=3),
         # Their goal is only a rough guess.
@@ -174,12 +175,14 @@ def _losses(
         "shape": (of_shape * shapes).mean() / 2,
         "ssim": 0.22 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
         "shades": 0.3 * (of_shape * shades).mean(),
-        "fog": ((0.25 + night * (0.8 + 40 * fog)) * fog).mean(),
+        "fog": ((0.25 + 3 * fog + night * (0.8 + 40 * fog)) * fog).mean(),
+        # What is bright already gains nothing by more.
+        "burnt": (result - goal.clamp_min(_BRIGHT)).relu().amax((1, 2, 3)).mean() / 10,
         "colour": (of_colour * colours).mean(),
         "chroma": 1.5 * (of_chroma * off).mean(),
-        "night": 0.3 * (night * (unlifted + 15 * steep)).mean(),
+        "night": 0.3 * (night * (unlifted * (1 + unlifted / 2) + 15 * steep)).mean(),
         "jump": 4 * (jumps - _JUMP).relu().mean()
-        + 100 * (jumps - 2 * _JUMP).relu().square().mean(),
+        + 100 * (jumps - 1.75 * _JUMP).relu().square().mean(),
         "decay": 2e-5 * parameters_to_vector(model.parameters()).square().sum(),
         # A thumbnail does not show the fine contrast that this keeps.
         "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
