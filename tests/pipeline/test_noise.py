@@ -140,6 +140,16 @@ def test_sharp_structure_ends_no_worse_than_raw(scene, photons):
     assert psnr(enhance(noisy, **PURE) - 100, light, 1) > psnr(noisy - 100.0, light, 1) - 0.5
 
 
+@pytest.mark.parametrize("crowding", [0.1, 0.4])
+def test_crowded_stars_are_not_taken_for_photons(crowding):
+    rng = np.random.default_rng(0)
+    fluxes = rng.pareto(1.2, (576, 576)).clip(0, 300) * (rng.random((576, 576)) < crowding / 9)
+    sky = downscale_local_mean(ndimage.gaussian_filter(fluxes, 1.6), 3)
+    light = 20 + 1500 * sky / np.percentile(sky, 99.9)
+    noisy = camera(light)
+    assert psnr(enhance(noisy, **PURE) - 100, light, 1) > psnr(noisy - 100.0, light, 1) - 0.5
+
+
 def test_a_calm_quarter_tells_faint_texture_from_noise():
     light = np.full((192, 192), 12.0)
     light[:144] += np.random.default_rng(0).uniform(-6, 6, (144, 192))
