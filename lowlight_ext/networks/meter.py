@@ -21,7 +21,7 @@ _SCENERY_JITTER = 4  # The filters learn a picture by heart more easily than sta
 _GRAINY = 0.02  # Noise over the mean level.
 _HIGHEST_BLACK = 0.16
 _MOST_CUT = 1.5 / 255  # A camera's black is off by no more than that, nor than its noise.
-_VISIBLE_GAIN = (0.25, 0.6)  # Over these log gains the tones set in, so a well-lit photo stays.
+_VISIBLE_GAIN = (0.28, 0.57)  # Over these log gains the tones set in, so a well-lit photo stays.
 VIDEO_BLACK, VIDEO_WHITE = 16 / 255, 235 / 255
 
 
@@ -39,7 +39,7 @@ class Meter(nn.Module):
         self.context = nn.Conv2d(_FILTERS[-1], _FILTERS[-1], 3, 1, 1)
         self.scenery = nn.Linear(2 * _FILTERS[-1] + 4, _WIDTH, bias=False)
         # How far black rises with the shadows' lift. For a meter from before it, that is 0.
-        self.register_buffer("against_fog", torch.tensor(0.35))
+        self.register_buffer("against_fog", torch.tensor(0.45))
 
     @property
     def jittered(self) -> int:

@@ -104,10 +104,9 @@ def test_conversion_rounds_and_saturates_as_numpy_does(dtypes, channels, width, 
 def test_planes_are_measured_as_their_fields_say(height, width):
     plane = np.random.default_rng(height).normal(size=(height, width))
     blocks, areas = (each[:, 1] for each in _native.measures(np.stack([plane * 0, plane])))
-    side = 4 if min(height, width) >= 8 else 1
-    cut = plane[: height // side * side, : width // side * side]
-    squares = cut.reshape(height // side, side, width // side, side)
-    means = squares.mean((1, 3))
+    side, down, across = 4, max(height // 4, 1), max(width // 4, 1)
+    cut = np.pad(plane, (0, side), "edge")[: down * side, : across * side]
+    means = cut.reshape(down, side, across, side).mean((1, 3))
     np.testing.assert_allclose(blocks[0], means, atol=1e-12)
 
     per_area, mirrored = 16 // side, np.pad(plane, 2, "reflect")

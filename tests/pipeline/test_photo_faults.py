@@ -105,7 +105,7 @@ def test_a_grey_jpeg_from_a_camera_is_a_photo(maker, model, tmp_path):
 
 def test_the_ends_of_a_panorama_meet(tmp_path):
     scene = data.coffee()[:200, :400] // 6
-    scene[:60], scene[60:, :60], scene[60:, -60:] = 210, 14, 50
+    scene[:60], scene[60:, :60], scene[60:, -60:] = 210, 8, 90
     scene[60:, [0, -1]] = 28
 
     def seam(whole_width):

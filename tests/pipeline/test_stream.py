@@ -96,7 +96,7 @@ def test_what_moves_leaves_no_trail(contrast):
 
 @pytest.mark.parametrize("shape", [(120, 160), (401, 777)])
 def test_a_pulse_of_a_fraction_of_a_level_does_not_show(shape):
-    scene = data.retina()[400:, 300:][: shape[0], : shape[1]] / 32
+    scene = data.retina()[400:, 300:][: shape[0], : shape[1]] / 64
     frames = [shot(scene + 0.22 * (n % 2), n, 0.6) for n in range(8)]
     for each in frames:
         each[:12] = 0

@@ -74,7 +74,6 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             error=1.3,
             shape=8,
             colour=2,
-            dim=0.3,
         ),
         _Kind(finished, scenes.as_they_are, 8, error=1.5, kept=1),
         _Kind(lit, scenes.as_they_are, 2, error=1.35, kept=1),
