@@ -15,7 +15,7 @@ _RANKS = [round(share * (THUMBNAIL**2 - 1)) for share in _SHARES]
 _BINS, _MAPS, _WIDTH = 8, 5, 128
 _OUTPUTS = (2, 9, 1, 1, KNOTS, KNOTS, 1, 3, 1, 4)
 _READINGS = [*_OUTPUTS, 3, 3, 1, 3, 1, 1]
-_FOGGY = (3 / 255, 9 / 255)  # Over these floors, lifting one would begin to show as fog.
+_FOGGY = (3 / 255, 9 / 255)  # A floor that the lift would take to these begins to show as fog.
 _FILTERS = (4, 20, 40, 64)
 _SCENERY_JITTER = 4  # The filters learn a picture by heart more easily than statistics can.
 _GRAINY = 0.02  # Noise over the mean level.
@@ -79,7 +79,8 @@ class Meter(nn.Module):
         black = black.lerp(least.clamp_max(VIDEO_BLACK), _from_zero(2 * video - 3).tanh())
         black = acting * (black - unit * (cut[:, :1].tanh() - cut[:, 1:].tanh() * tint))
         # The exposure may raise the darkest level. The lift of the shadows is for what lies above.
-        foggy = ((floor.amax(1, keepdim=True) - _FOGGY[0]) / (_FOGGY[1] - _FOGGY[0])).clamp(0, 1)
+        raised = floor.amax(1, keepdim=True) * (lifted / 2.4).exp()
+        foggy = ((raised - _FOGGY[0]) / (_FOGGY[1] - _FOGGY[0])).clamp(0, 1)
         held = -(-against_fog * lifted).expm1() * foggy
         black = black + held * (floor - black).relu()
         key = (mean.exp() - black.mean(1, keepdim=True)).clamp_min(0.004)

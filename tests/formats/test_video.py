@@ -226,6 +226,16 @@ def test_a_cut_video_names_the_time_and_leaves_nothing(tmp_path, suffix):
     assert list(tmp_path.iterdir()) == [source]
 
 
+def test_a_matroska_file_without_its_last_frames_is_refused_unless_it_is_live(tmp_path):
+    live = written(tmp_path / "live.mkv", muxing={"live": "1"})
+    assert len(as_read(live)) == len(FRAMES)
+    with av.open(source := written(tmp_path / "a.mkv")) as file:
+        last = max(each.pos for each in file.demux(video=0) if each.size)
+    source.write_bytes(source.read_bytes()[:last])
+    with pytest.raises(ValueError, match="cut short or damaged at 0:00"):
+        enhance_file(source, tmp_path / "b.mp4")
+
+
 def test_a_damaged_frame_names_its_time_and_leaves_nothing(tmp_path):
     source = written(tmp_path / "a.mp4")
     with av.open(source) as file:

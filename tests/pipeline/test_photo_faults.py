@@ -62,6 +62,14 @@ def test_a_raised_floor_is_no_fog_and_no_height_is_special():
     assert np.abs(np.diff([result.mean() for result in results])).max() < 3
 
 
+@pytest.mark.parametrize("sky", [(2, 1, 2), (3, 2, 4)])
+def test_a_night_sky_of_a_few_levels_does_not_turn_purple(sky):
+    light = data.coffee() ** 2.0 / 400 + sky
+    light[:180] = sky
+    night = np.random.default_rng(0).normal(light, 1.2).clip(0, 255).round().astype(np.uint8)
+    assert enhance(night)[:150].mean((0, 1)).max() < 30
+
+
 def test_the_sky_between_stars_stays_dark():
     assert np.median(enhance(data.hubble_deep_field()[::3, ::3])) < 45
 

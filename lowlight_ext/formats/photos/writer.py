@@ -36,6 +36,8 @@ def check(target: Path, document: Document, outputs: list[Output]) -> None:
     advice = "write a .tif instead"
     if len(outputs) > 1:
         problem = "several images"
+    elif document.kind == "video" and not is_picture(series):
+        problem, advice = "a video", "write a .mp4, or a .tif for a stack"
     elif not is_picture(series):
         problem = f"a stack or separate channels (axes {series.axes}, shape {series.pixels.shape})"
     elif dtype != np.uint8 and (name != "PNG" or dtype != np.uint16):

@@ -27,6 +27,7 @@ from lowlight_ext.image.managed import InSrgb
 _FORMATS = "mov,matroska,avi"  # Others, such as playlists, could lead to further files or hosts.
 _UNSPECIFIED, _HD = 2, 720  # Players take the matrix of HD from that height on.
 _HDR_PEAK = 1000 / 203  # The brightest of common displays, over white.
+_SEGMENT = bytes.fromhex("18538067")  # The ID of the element that holds all of a Matroska file.
 _SLACK = 0.25  # Seconds by which an intact file's packets may end before its stated length.
 _MOST_HIDDEN = 2  # Packets in a row that show nothing, as VP9's references do. More are damage.
 _CURSORS = 2  # The means of a time-lapse are read ahead of its frames.
@@ -99,9 +100,19 @@ def _stamps(path: Path, container: InputContainer, stream: av.VideoStream) -> li
     else:
         promised = stream.frames * stream.time_base * (kind == "avi")
         is_cut = end < max(float(promised), (container.duration or 0) / av.time_base) - _SLACK
-    if not stamps or is_cut:
+    if not stamps or is_cut or (kind.startswith("matroska") and _lacks_its_end(path)):
         raise _damaged(max(stamps, default=0) * stream.time_base)
     return [*sorted(stamps), max(stamps) + (length or 1)]
+
+
+def _lacks_its_end(path: Path) -> bool:
+    """FFmpeg only logs that. A Matroska file states its size, unless it was recorded live."""
+    with path.open("rb") as file:
+        before, found, rest = file.read(256).partition(_SEGMENT)
+    width = 9 - int.from_bytes(rest[:1]).bit_length()
+    unknown = 2 ** (7 * width) - 1
+    size = int.from_bytes(rest[:width]) & unknown
+    return size != unknown and len(before + found) + width + size > path.stat().st_size
 
 
 def _damaged(seconds: Fraction | float) -> ContentError:
