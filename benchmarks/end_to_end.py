@@ -106,7 +106,7 @@ def main() -> None:
     ]
     summary = (
         "Our results differ from eager PyTorch's by at most "
-        f"{max(differences, default=0)}/255. A large matrix product runs at "
+        f"{max(differences, default=0)}/255, with the check. A large matrix product runs at "
         f"{ceiling(device):.0f} GFLOP/s. With its neighbouring planes, a 48×512×512 stack takes "
         f"{cost_of_neighbours(device):.2f}× as long as plane by plane."
     )

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from lowlight_ext import Recipe
 from lowlight_ext.engine import kernels
@@ -26,6 +27,25 @@ AT_ITS_DEFAULT = "OpenVINO's default"
 
 def plain(network: Network, device: str) -> Method[Any, Any, Any]:
     return METHODS[network.architecture](network.to(device), torch.device(device))
+
+
+def _sampled(volumes: Tensor, at: Tensor, **_: Any) -> Tensor:
+    """`grid_sample` of a volume, as two of its planes laid end to end. OpenVINO has only those."""
+    (depth, height), (across, down, deep) = volumes.shape[2:4], at[:, 0].unbind(-1)
+    row = ((down + 1) * height / 2).clamp(0.5, height - 0.5)
+    place = ((deep + 1) * depth / 2 - 0.5).clamp(0, depth - 1)
+    below = place.floor().clamp_max(depth - 2)
+    lower, upper = (
+        torch.grid_sampler(
+            volumes.flatten(2, 3),
+            torch.stack([across, (plane * height + row) * 2 / (depth * height) - 1], dim=-1),
+            interpolation_mode=0,  # Bilinear, and beyond the border its values.
+            padding_mode=1,
+            align_corners=False,
+        )
+        for plane in (below, below + 1)
+    )
+    return (lower + (upper - lower) * (place - below)[:, None])[:, :, None]
 
 
 class Whole(nn.Module):
@@ -60,7 +80,8 @@ class Whole(nn.Module):
             if isinstance(self.method, PhotoMethod):
                 # The others are spared the bound.
                 planes = self.network.denoiser.planes(x, self.told, 1)
-                toned = self.finish._replace(source=x, planes=planes).result()
+                with patch.object(F, "grid_sample", _sampled):
+                    toned = self.finish._replace(source=x, planes=planes).result()
             elif self.method.colour:
                 toned = self.method.apply_curve(
                     self.method.infer(x, window, self.group), self.group

@@ -33,7 +33,9 @@ def main() -> None:
                 np.save(folder / "in.npy", image := whole[:, -height:, -width:].astype(np.float32))
                 subprocess.run([programs / "python", "-Ic", RUN, file], cwd=folder, check=True)
                 wanted = enhance(image, model=model, axes=axes)
-                agreement = metrics.psnr(np.load(folder / "out.npy").ravel(), wanted.ravel())
+                agreement = metrics.psnr(
+                    *(x.reshape(-1, width) for x in (np.load(folder / "out.npy"), wanted))
+                )
                 print(f"{model} at {width}×{height}: {agreement:.0f} dB", flush=True)
                 if not agreement >= 45:
                     raise SystemExit("that is too little")

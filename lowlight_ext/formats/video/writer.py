@@ -23,7 +23,7 @@ from lowlight_ext.image.axes import Index
 
 _MUXERS = {"MP4": "mp4", "MOV": "mov", "MKV": "matroska", "WebM": "webm", "AVI": "avi"}
 # Both lose far less than the noise that was removed, and take a fraction of the time of that.
-_H264 = "libx264", {"crf": "16", "preset": "veryfast"}
+_H264 = "libx264", {"crf": "17", "preset": "ultrafast"}
 _VP9 = "libvpx-vp9", {"crf": "18", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
 _BT709, _LIMITED = 1, 1  # The codes of its matrix, primaries and curve, and of the range.
 _OF_THE_INPUT = {"encoder", "major_brand", "minor_version", "compatible_brands", "duration"}
