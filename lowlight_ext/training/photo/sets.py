@@ -72,7 +72,7 @@ def bracketed_scenes(folder: Images) -> list[list[tuple[Item, Item]]]:
             raise TypeError("brackets must be a folder, or an N×Y×X×3 array for each scene")
         named = ([(f"brackets[{n}]", x) for x in each] for n, each in enumerate(folder))
         return [[(frame, reference) for frame in frames] for *frames, reference in named]
-    scenes = []
+    scenes: list[list[tuple[Item, Item]]] = []
     files = sorted(image_files(Path(folder)), key=lambda path: path.parent)
     for scene, found in groupby(files, key=lambda path: path.parent):
         frames = list(found)
