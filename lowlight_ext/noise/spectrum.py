@@ -17,19 +17,6 @@ SIZES = _MEMBERS.sum(1)[:, None] * _MEMBERS.sum(1)
 """How many cosines each band has."""
 COUNTS = tuple(SIZES.flatten().tolist())
 WHITE = (1.0,) * BANDS**2
-# From bands to the means of three rings and of what varies down and across, and on to `factors`.
-_PARTS = torch.tensor(
-    [
-        [max(y, x) < 2, max(y, x) == 2, max(y, x) == 3, y >= 2 > x, x >= 2 > y]
-        for y in range(BANDS)
-        for x in range(BANDS)
-    ],
-    device="cpu",
-) * SIZES.view(-1, 1)
-_PARTS /= _PARTS.sum(0)
-_FACTORS = torch.tensor(
-    [[1.0, -1, -1, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1], [0, 0, 0, -1]], device="cpu"
-)
 
 
 def placed(constant: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
@@ -78,5 +65,15 @@ def measured(noise: Tensor) -> Tensor:
 def factors(spectra: Tensor) -> Tensor:
     """Sum N×4×4 spectra up as deviations: of the coarse noise, by how much the middling and the
     fine noise have more, and by how much that which varies down has more than that across."""
-    means, sums = (placed(each, spectra.device, spectra.dtype) for each in (_PARTS, _FACTORS))
-    return (spectra.flatten(1) @ means).sqrt() @ sums
+    sizes = placed(SIZES, spectra.device, spectra.dtype)
+    energies = spectra * sizes
+
+    def ring(inner: int, outer: int) -> Tensor:
+        energy = energies[:, :outer, :outer].sum((1, 2)) - energies[:, :inner, :inner].sum((1, 2))
+        return (energy.relu() / (sizes[:outer, :outer].sum() - sizes[:inner, :inner].sum())).sqrt()
+
+    coarse, count = ring(0, 2), sizes[2:, :2].sum()
+    down, across = (
+        (each[:, 2:, :2].sum((1, 2)) / count).sqrt() for each in (energies, energies.mT)
+    )
+    return torch.stack([coarse, ring(2, 3) - coarse, ring(3, 4) - coarse, down - across], dim=1)

@@ -45,9 +45,9 @@ def assert_camera_data_kept(path, order):
         block = path.read_bytes() if result.format == "TIFF" else result.info["exif"]
         assert b"rating 4" in result.info["xmp"]
         assert b'Orientation="6"' not in result.info["xmp"]
+        assert (tags[Base.Make], tags.get(Base.Orientation, 1)) == ("Maker", 1)
     (offset,) = struct.unpack_from(f"{order}I", details[Base.MakerNote], 10)
     assert block.removeprefix(b"Exif\0\0")[offset:].startswith(LENS)
-    assert (tags[Base.Make], tags.get(Base.Orientation, 1)) == ("Maker", 1)
     assert (details[Base.ExifImageWidth], details[Base.ExifImageHeight]) == size == (24, 32)
 
 

@@ -55,7 +55,7 @@ def test_any_places_come_from_chunks_that_are_decoded_once(chunks, places):
 
 @pytest.mark.parametrize("chunks", [(12, 32, 32), (1, 96, 128), (5, 7, 128)])
 def test_the_analysis_decodes_each_chunk_once_and_finds_the_same(monkeypatch, chunks):
-    monkeypatch.setattr(sampling, "_CELL_SIDE", 40)
+    monkeypatch.setattr(sampling, "CELL_SIDE", 40)
     monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**15)
     stack = micrograph((12, 96, 128))
     for in_range, passes in (("auto", 1), ("image", 2)):
@@ -96,7 +96,7 @@ def test_a_large_tiff_is_decoded_once_for_its_analysis(tmp_path, monkeypatch, la
 
     tifffile.imwrite(tmp_path / "a.tif", plane, compression="zlib", **layout)
     monkeypatch.setattr(tiff_pixels, "_SMALL_BYTES", 100)
-    monkeypatch.setattr(sampling, "_CELL_SIDE", 32)
+    monkeypatch.setattr(sampling, "CELL_SIDE", 32)
     monkeypatch.setattr(storage, "_BLOCK_BYTES", 2**12)
     monkeypatch.setattr(tifffile.TiffPage, "decode", property(decoder))
     assert analyze_files(tmp_path / "a.tif").ranges == analyze(plane).ranges

@@ -143,18 +143,9 @@ def test_a_blank_field_of_photon_counts_stays_dark(rate, planes):
     assert np.percentile(shown(counts), 99) < 0.15
 
 
-ROUNDED_UP = pytest.mark.xfail(strict=True, reason="dithering makes 442 counts of 416")
-
-
 @pytest.mark.parametrize(
     ("photons", "offset", "side"),
-    [
-        pytest.param(0.1, 0, 256, marks=ROUNDED_UP),
-        (0.1, 0, 512),
-        (0.4, 0, 256),
-        (2, 0, 256),
-        (0.4, 100, 256),
-    ],
+    [(0.1, 0, 256), (0.1, 0, 512), (0.4, 0, 256), (2, 0, 256), (0.4, 100, 256)],
 )
 def test_few_counts_keep_their_sum_as_integers(photons, offset, side):
     counts = np.random.default_rng(0).poisson(photons * (discs((side, side)) + 0.08))

@@ -22,8 +22,9 @@ from lowlight_ext.formats.video.reader import opened
 from lowlight_ext.image.axes import Index
 
 _MUXERS = {"MP4": "mp4", "MOV": "mov", "MKV": "matroska", "WebM": "webm", "AVI": "avi"}
-# Both lose far less than the noise that was removed, and take a fraction of the time of that.
+# All lose far less than the noise that was removed, and take a fraction of the time of that.
 _H264 = "libx264", {"crf": "17", "preset": "ultrafast"}
+_DEEP_H264 = "libx264", {"crf": "16", "preset": "superfast"}  # The fastest would band 10 bits.
 _VP9 = "libvpx-vp9", {"crf": "18", "b": "0", "deadline": "realtime", "cpu-used": "6", "row-mt": "1"}
 _BT709, _LIMITED = 1, 1  # The codes of its matrix, primaries and curve, and of the range.
 _OF_THE_INPUT = {"encoder", "major_brand", "minor_version", "compatible_brands", "duration"}
@@ -87,14 +88,14 @@ class _Encoder:
     ) -> None:
         self._container, self._clip, self._converter = container, clip, VideoReformatter()
         muxer, (height, width) = container.format.name, map(output.series.size, "YX")
-        codec, options = _VP9 if muxer == "webm" else _H264
+        is_deep = output.dtype == np.uint16
+        codec, options = _VP9 if muxer == "webm" else _DEEP_H264 if is_deep else _H264
         # AVI has a slot for each tick, and no place to say when a frame is shown.
         self._time_base = 1 / clip.rate if muxer == "avi" else clip.time_base
         options = options | {"bf": "0"} if muxer == "avi" else options
         self._stream: Any = container.add_stream(
             codec, clip.rate, options, time_base=self._time_base
         )
-        is_deep = output.dtype == np.uint16
         self._given = (("gray", "gray16le"), ("rgb24", "rgb48le"))[output.series.colour][is_deep]
         sampling = "444" if height % 2 or width % 2 else "420"
         context: Any = self._stream.codec_context
