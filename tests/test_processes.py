@@ -48,6 +48,7 @@ def test_enhancing_leaves_nothing_to_a_finaliser_that_would_drop_an_interrupt(mo
 
 def test_the_memory_that_is_kept_is_bounded(monkeypatch):
     monkeypatch.setattr(workspace, "_KEPT_BYTES", 2**20)
+    monkeypatch.setattr(workspace, "_loans", {})  # Or larger ones of earlier tests are reused.
     tensors = [workspace.empty((1, 1, side, 256)) for side in (2000, 300, 300, 300, 300, 300)]
     del tensors
     assert 2**19 < sum(len(memory) for memory, _ in workspace._loans.values()) <= 2**20
