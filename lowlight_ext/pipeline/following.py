@@ -25,6 +25,7 @@ _UNSEEN = 0.7 / 255  # The tones may move a cell so far in one frame.
 _MASKED = (
     0.1  # And by this share of its own change. Those of neighbours may cancel, and hide nothing.
 )
+_UNDONE = 1.15  # Of a change of the light. A dim scene's goal may be darker than a dark one's.
 _CUT = (10 / 255, 22 / 255)  # Over these changes of the typical cell, they become free to jump.
 _SWITCHED = (0.15, 0.35)  # The same for the share by which its light changes.
 _FASTEST = (
@@ -101,7 +102,7 @@ class Change(NamedTuple):
     def share_allowed(self, now: NDArray[np.float32], goal: NDArray[np.float32]) -> float:
         """Return how far the tones may move from one way of showing the cells to another."""
         # They may undo a change of the light, but not add to it.
-        undone = (-self.light * np.sign(goal - now)).clip(0) * np.maximum(now, goal)
+        undone = (-_UNDONE * self.light * np.sign(goal - now)).clip(0) * np.maximum(now, goal)
         shares = (_UNSEEN + _MASKED * self.shown + undone) / (np.abs(goal - now) + 1e-9)
         return max(min(float(shares.min()), _FASTEST + 5 * abs(self.light), 1), self.freedom)
 

@@ -21,7 +21,7 @@ from lowlight_ext.pipeline.following import cell_side, small_copy
 _REGION = 4  # Its side, in cells of the small copy. There is one at each cell.
 _UNSEEN = 1.6 / 255  # A steady region may move so far in one frame.
 _STEADY = 0.3 / 255  # Beyond this change of the input, it soon moves freely.
-_LARGEST = 10 / 255  # Of a correction.
+_LARGEST = 16 / 255  # Of a correction. A curve of slope 50 makes that of a steady change.
 _KEPT = 0.5  # The share of it that lasts into the next frame.
 _ROUNDS = 16
 

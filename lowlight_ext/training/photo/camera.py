@@ -105,11 +105,13 @@ def saved(chance: Chance, photos: Tensor, as_jpeg: float) -> Tensor:
 
 
 def _compressed(chance: Chance, levels: Tensor) -> Tensor:
-    """JPEG at a quality of about 60 to 98. Its blocks may start anywhere."""
+    """JPEG at a quality of about 60 to 100. Its blocks may start anywhere."""
     shift = [int(each) for each in chance.rng.integers(16, size=2) * (chance.rng.random() < 0.3)]
     matrix, side = _YCC.to(levels), spectrum.SIDE
     planes = torch.einsum("pc,ncyx->npyx", matrix, levels.roll(shift, (2, 3))).round()
-    coarseness = (0.03 * 27 ** chance.uniform() ** 1.5)[..., None, None]
+    # An editor's best quality only rounds. That faint noise of colour makes no noise of texture.
+    lossy = chance.holds(0.8)
+    coarseness = (lossy * 0.03 * 27 ** chance.uniform() ** 1.5)[..., None, None]
     frequency = chance.steps(side)[:, None] + chance.steps(side)
 
     def quantised(values: Tensor, table: Tensor, share: Tensor) -> Tensor:
@@ -124,6 +126,6 @@ def _compressed(chance: Chance, levels: Tensor) -> Tensor:
     cell = [(2, 2), (2, 2), (1, 2), (2, 1)][chance.rng.integers(4)]
     halved = quantised(F.avg_pool2d(planes[:, 1:], cell), table, coarseness)
     chroma = F.interpolate(halved, scale_factor=cell, mode="bilinear")
-    chroma = chroma.where(chance.holds(0.7), quantised(planes[:, 1:], table, coarseness))
+    chroma = chroma.where(lossy & chance.holds(0.7), quantised(planes[:, 1:], table, coarseness))
     colours = torch.einsum("cp,npyx->ncyx", matrix.inverse(), torch.cat([luma, chroma], 1).round())
     return colours.roll([-each for each in shift], (2, 3))

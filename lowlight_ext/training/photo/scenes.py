@@ -172,6 +172,13 @@ def spoilt(chance: Chance, pairs: Tensor) -> Tensor:
     return pairs
 
 
+def with_a_lamp(chance: Chance, pictures: Tensor) -> Tensor:
+    """A burnt patch, of up to a fiftieth of the picture, says little about how dark the rest is."""
+    side = pictures.shape[3]
+    apart = (chance.steps(side) - chance.uniform(0, side, 2, 1, 1)).abs() / chance.uniform(1, 3.5)
+    return pictures.where(apart[:, :1].mT.maximum(apart[:, 1:]) > 1, 1)
+
+
 def with_floors(chance: Chance, pairs: Tensor) -> Tensor:
     """Raise the black of some, as video, flare or an offset does. That is to go."""
     kinds = chance.rng.random(chance.count)

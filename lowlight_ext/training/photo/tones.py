@@ -28,6 +28,8 @@ _LEAST_LIFT, _MOST_LIFT = 2.4, 9  # Of a night photo's shadows, and of any of it
 _CHROMA = 0.09  # The share that an underexposed photo may lose or gain.
 _LOCALITY = 0.55
 _AT_THE_ONSET = 4  # So many examples end a batch, and are all tried for a jump.
+_PAIRS = 10  # So many begin it. In these alone, the noise says something of the tones.
+_MISREAD = 1 / 255  # So much noise may be read into fine texture.
 _BRIGHT = 0.9
 _FOG = 4 / 255  # So far black may lie above the goal's.
 
@@ -68,7 +70,7 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
         _Kind(
             pairs,
             scenes.cut_off,
-            10,
+            _PAIRS,
             grainy=1,
             dither=1.3 / 255,
             error=1.3,
@@ -109,39 +111,52 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
             noisy, spread = chance.uniform(0, 1, 1) < numbers[0, :, None], 1 - numbers[0, :, None]
             dither = noisy * (chance.normal(1) * (0.4 + spread)).exp() * numbers[1, :, None]
             jitter = _JITTER * chance.uniform(0, 1, 1) * chance.normal(model.jittered)
-            return _losses(model, batch, dither, jitter, numbers[2:])
+            lamps = scenes.with_a_lamp(chance, batch[:, :3])
+            return _losses(model, batch, lamps, dither, jitter, numbers[2:])
 
     return Stage("tones", model, loss, _STEPS, one_cycle(2e-3), orthogonal=True)
 
 
-def result_of(
-    model: Meter, thumbnails: Tensor, pixels: Tensor, dither: Tensor, jitter: Tensor | None = None
+def _result_of(
+    model: Meter, thumbnails: Tensor, pixels: Tensor, dither: Tensor, jitter: Tensor, steepest: Tensor
 ) -> tuple[Tensor, tones.Tones]:
     chosen = model.tones(model(thumbnails, dither, jitter))
     with torch.no_grad():
         around = tones.surroundings(tones.levelled(thumbnails, *chosen[:2]))
-    nodes = tones.curves(chosen, tones.steepest(1 / 255, dither), around)
+    nodes = tones.curves(chosen, steepest, around)
     return tones.toned(tones.levelled(pixels, *chosen[:2]), nodes), chosen
 
 
 def _losses(
-    model: Meter, pairs: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
+    model: Meter, pairs: Tensor, lamps: Tensor, dither: Tensor, jitter: Tensor, weights: Tensor
 ) -> dict[str, Tensor]:
     low, goal = pairs.split(3, dim=1)
     of_error, of_shape, of_colour, of_chroma, night, of_dim, of_kept = weights
     # Every second pixel has the contrast of the whole, at a quarter of the cost.
     pixels, goal = low[..., ::2, ::2].contiguous(), goal[..., ::2, ::2]
-    some = [*range(0, len(low) - _AT_THE_ONSET, 4), *range(-_AT_THE_ONSET, 0)]
-    darker = scenes.exposed(low[some], low.new_tensor(2**-0.25))
-    both, chosen = result_of(
+    # Some are tried again with a small change, which is to change the result little.
+    dimmed = [*range(0, len(low) - _AT_THE_ONSET, 4), *range(-_AT_THE_ONSET, 0)]
+    floored, lit = ([*range(first, len(low), 4)] for first in (1, 2))
+    misread = [*range(_PAIRS + 1, len(low), 4)]
+    darker = scenes.exposed(low[dimmed], low.new_tensor(2**-0.25))
+    raised = low[floored].lerp(low.new_ones(()), 1 / 255)
+    again = dimmed + floored + lit + misread
+    dither, jitter = (torch.cat([x, x[again]]) for x in (dither, jitter))
+    steepest = tones.steepest(1 / 255, dither)
+    dither[-len(misread) :] += _MISREAD
+    tried, chosen = _result_of(
         model,
-        torch.cat([low, darker]),
-        torch.cat([pixels, darker[..., ::2, ::2]]),
-        torch.cat([dither, dither[some]]),
-        torch.cat([jitter, jitter[some]]),
+        torch.cat([low, darker, raised, lamps[lit], low[misread]]),
+        torch.cat([pixels, darker[..., ::2, ::2], raised[..., ::2, ::2], pixels[lit + misread]]),
+        dither,
+        jitter,
+        steepest,
     )
-    result, dimmer = both.split([len(low), len(darker)])
-    jumps = (dimmer - result[some]).mean((1, 2, 3))
+    sizes = [len(each) for each in (low, dimmed, floored, lit, misread)]
+    result, dimmer, on_a_floor, by_a_lamp, grainier = tried.split(sizes)
+    jumps = (dimmer - result[dimmed]).mean((1, 2, 3))
+    risen = (on_a_floor - result[floored]).mean((1, 2, 3))
+    moved = (by_a_lamp - result[lit].detach()).abs().mean((1, 2, 3))
     errors = (result - goal).square().mean((1, 2, 3))
     # The photographer's exposure is a guess. Without it, the shape of the curve is not.
     means = [each.mean((1, 2, 3), keepdim=True) for each in (goal, result)]
@@ -162,8 +177,8 @@ def _losses(
     unlifted = (_LEAST_LIFT - mean_where(result, shade) / (mean_where(pixels, shade) + 1e-6)).relu()
     steep = (result.mean(1, keepdim=True) - _MOST_LIFT * grey - 1 / 255).relu().mean((1, 2, 3))
     # A thumbnail averages the lowest levels away, so their steps are tried on a ramp.
-    ramp = (torch.arange(6, device=low.device) / 255).expand(len(both), 3, 1, -1)
-    nodes = tones.curves(chosen, tones.steepest(1 / 255, torch.cat([dither, dither[some]])), None)
+    ramp = (torch.arange(6, device=low.device) / 255).expand(len(tried), 3, 1, -1)
+    nodes = tones.curves(chosen, steepest, None)
     steps = 255 * tones.toned(tones.levelled(ramp, *chosen[:2]), nodes)[: len(low)].mean(1).diff()
     steep = steep + 0.005 * (steps - _MOST_LIFT).relu().amax((1, 2))
     return {
@@ -174,19 +189,24 @@ def _losses(
         "shape": (of_shape * shapes).mean() / 2,
         "ssim": 0.22 * (of_shape * (1 - ops.ssim(result, goal, reduction="none"))).mean(),
         "shades": 0.3 * (of_shape * shades).mean(),
-        "fog": ((0.25 + 3 * fog + night * (0.8 + 40 * fog)) * fog).mean(),
+        "fog": ((0.4 + 5 * fog + night * (1 + 48 * fog)) * fog).mean(),
         # What is bright already gains nothing by more.
-        "burnt": (result - goal.clamp_min(_BRIGHT)).relu().amax((1, 2, 3)).mean() / 10,
+        "burnt": 0.4 * (result - goal.clamp_min(_BRIGHT)).relu().amax((1, 2, 3)).mean(),
         "colour": (of_colour * colours).mean(),
         "chroma": 1.5 * (of_chroma * off).mean(),
         "night": 0.3 * (night * (unlifted * (1 + unlifted / 2) + 15 * steep)).mean(),
-        "jump": 4 * (jumps - _JUMP).relu().mean()
-        + 100 * (jumps - 1.75 * _JUMP).relu().square().mean(),
+        "jump": 10 * (jumps - _JUMP).relu().mean()
+        + 320 * (jumps - 1.75 * _JUMP).relu().square().mean(),
+        "lamp": 1.5 * (moved - _JUMP / 2).relu().mean(),
+        "floor": 2 * (risen.abs() - _JUMP / 2).relu().mean(),
+        "misread": 2 * (grainier - result[misread]).abs().mean(),
         "decay": 2e-5 * parameters_to_vector(model.parameters()).square().sum(),
         # A thumbnail does not show the fine contrast that this keeps.
         "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
         # No error shows just short of where the tones set in, so this gives a margin.
-        "kept": 0.06 * (of_kept * (chosen.exposure[:, 0] + chosen.lift.sum(1))[: len(low)]).mean(),
+        "kept": 0.125 * (of_kept * (chosen.exposure[:, 0] + chosen.lift.sum(1))[: len(low)]).mean(),
+        # Paler colours hedge against a wrong guess, and raise the noise of a weak channel.
+        "saturation": 0.3 * (chosen.saturation[: len(low), :2].square().sum(1) * of_chroma).mean(),
         # What one exposure can do is left to it.
         "lift": 0.002 * (chosen.lift.sum(1) + chosen.toe.sum(1)).mean(),
     }
