@@ -51,6 +51,17 @@ def test_a_photo_under_a_coloured_lamp_keeps_that_colour(tint):
     assert means.min() < 0.3 * means.max()
 
 
+@pytest.mark.parametrize("stops", [2, 3, 4])
+def test_a_small_lamp_leaves_the_rest_about_as_it_was(stops):
+    changes = []
+    for photo in PHOTOS.values():
+        dark = darker(photo, stops)
+        with_lamp = dark.copy()
+        with_lamp[20:30, 20:30] = 255
+        changes.append(np.abs(enhance(with_lamp).astype(int) - enhance(dark))[50:].mean())
+    assert np.mean(changes) < 8
+
+
 @pytest.mark.parametrize("weights", [(200, 0, 0), (0, 60, 0), (0, 0, 150)], ids=str)
 def test_what_jpeg_leaks_from_one_stain_is_no_lamp(weights):
     assert analyze(through_jpeg(stains(*weights))).architecture == "fluorescence"

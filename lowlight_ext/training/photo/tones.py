@@ -118,7 +118,12 @@ def stage(model: Meter, sets: Sets, setting: Setting) -> Stage:
 
 
 def _result_of(
-    model: Meter, thumbnails: Tensor, pixels: Tensor, dither: Tensor, jitter: Tensor, steepest: Tensor
+    model: Meter,
+    thumbnails: Tensor,
+    pixels: Tensor,
+    dither: Tensor,
+    jitter: Tensor,
+    steepest: Tensor,
 ) -> tuple[Tensor, tones.Tones]:
     chosen = model.tones(model(thumbnails, dither, jitter))
     with torch.no_grad():
