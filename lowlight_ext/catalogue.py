@@ -11,7 +11,7 @@ DEFAULTS = {
     "polynet": "7cec2d4d96c9",
 }
 # Only an analysis needs these, so no recipe names them.
-NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-d5af8d48149d", "colour-noise-e2ad142fb507"
+NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-d5af8d48149d", "colour-noise-7eec68f5a622"
 MODELS = tuple(DEFAULTS)
 _FILES = {path.stem: path for path in (Path(__file__).parent / "networks/weights").iterdir()}
 
