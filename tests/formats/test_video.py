@@ -272,3 +272,9 @@ def test_steady_blocks_of_real_night_clips_do_not_flicker(data, name):
         for x in (clip, [stream(each) for each in clip])
     )
     assert after[before < 0.25].max() < 4
+
+
+@pytest.mark.parametrize("name", ["night_run", "night_turn"])
+def test_the_rounding_of_a_clean_clip_is_no_dither(data, name):
+    clip = np.array(as_read(data / f"video/{name}.mp4"))[:40]
+    assert analyze(clip).curves[0].steepest < 10
