@@ -5,7 +5,7 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "2ef63f18ff75",
+    "photo": "e964eaa351e4",
     "fluorescence": "276bff12b85f",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
