@@ -18,14 +18,14 @@ _KNEES, _USUAL_KNEE, _KNEE_SPREAD = np.geomspace(1, 2e-5, 20), 0.002, 1.6
 # A camera's own noise reduction makes noise uneven, so calm patches say less of the rest. The
 # estimator is never very sure of such noise, and far less so of gravel.
 _HABITS = estimator.Habits(
-    below=0.55,
+    below=0.7,
     scatter=0.9,
     sure=0.66,
     leaning=11,
     slopes=1 / _KNEES,
     costs=(np.log(_KNEES / _USUAL_KNEE) / _KNEE_SPREAD) ** 2 / 2,
 )
-_OF_GREY = _HABITS._replace(scatter=0.4, sure=0.15, leaning=40)
+_OF_GREY = _HABITS._replace(below=0.55, scatter=0.4, sure=0.15, leaning=40)
 _BURNT = 0.97
 _DARKEST_FLAT = 8 / 255  # Below it, JPEG flattens even a noisy patch.
 # The shares of patches of one colour from which less noise is believed, and none.
