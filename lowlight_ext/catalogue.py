@@ -5,13 +5,13 @@ from pathlib import Path
 # A file is named by its model and the start of its hash. One that has shipped stays for ever, as
 # stored recipes name it; this table says which a model's plain name means today.
 DEFAULTS = {
-    "photo": "e964eaa351e4",
+    "photo": "33f64698d956",
     "fluorescence": "276bff12b85f",
     "selfennet": "8127fd0ec1cb",
     "polynet": "7cec2d4d96c9",
 }
 # Only an analysis needs these, so no recipe names them.
-NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-d5af8d48149d", "colour-noise-7eec68f5a622"
+NOISE_ESTIMATOR, COLOUR_NOISE_ESTIMATOR = "noise-d5af8d48149d", "colour-noise-461cf330d271"
 MODELS = tuple(DEFAULTS)
 _FILES = {path.stem: path for path in (Path(__file__).parent / "networks/weights").iterdir()}
 

@@ -18,8 +18,8 @@ _KNEES, _USUAL_KNEE, _KNEE_SPREAD = np.geomspace(1, 2e-5, 20), 0.002, 1.6
 # A camera's own noise reduction makes noise uneven, so calm patches say less of the rest. The
 # estimator is never very sure of such noise, and far less so of gravel.
 _HABITS = estimator.Habits(
-    below=0.7,
-    scatter=0.9,
+    below=0.5,
+    scatter=1.05,
     sure=0.66,
     leaning=11,
     slopes=1 / _KNEES,

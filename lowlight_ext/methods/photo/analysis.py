@@ -35,8 +35,7 @@ _VISIBLE_NOISE = (1.4 / 255, 2.2 / 255)
 LEVELS_STEP = 7  # So few of the pixels that were seen stand for their levels.
 _MEDIAN = 31  # Its place among the quantiles.
 _SLOTS = (4, 16, 32, 40, 48, 64, _MOST_PATCHES)  # For patches, so that few tapes serve all photos.
-# The most variance that rounding to 8 bits is measured to have. Video's have only 219 steps.
-_ROUNDING = 0.15 / 219**2
+_ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
 
 
 class Measures(NamedTuple):
