@@ -20,8 +20,6 @@ DEPTH = 33  # The nodes of a curve. They lie at the squares of even steps, and s
 KNOTS, _FIRST_KNOT, _KNOT_STEP = 8, -3.0, 0.65  # In the logarithm of a level over the photo's key.
 _WIDEST_STEP = 9.5 / 255  # What one step of clean data may become.
 _STEEPEST = 200
-# In squared steps. So much dither is read into video, which rounds to only 219 levels.
-_OF_VIDEO = 0.055
 LEAK = 0.06  # The slope below the black level, which keeps the order of what lies there.
 MOST_RAISED = 3  # The slope at 0 of a negative black level, so that 0 stays 0.
 FAINTEST = 1e-7  # Less light has no colour.
@@ -77,9 +75,7 @@ def neutral(like: Tensor) -> Tones:
 
 def steepest(step: Tensor | float, dither: Tensor) -> Tensor:
     """Return the slope that data with such steps can carry. Noise fills in between them."""
-    variance = (dither / (step + 1e-9)) ** 2
-    believed = variance.minimum(2 * (variance - _OF_VIDEO).relu())
-    left = step / (1 + 16 * believed).sqrt()
+    left = step / (1 + (4 * dither / (step + 1e-9)) ** 2).sqrt()
     return (_WIDEST_STEP / (left + 1e-9)).clamp_max(_STEEPEST)
 
 

@@ -276,5 +276,6 @@ def test_steady_blocks_of_real_night_clips_do_not_flicker(data, name):
 
 @pytest.mark.parametrize("name", ["night_run", "night_turn"])
 def test_the_rounding_of_a_clean_clip_is_no_dither(data, name):
-    clip = np.array(as_read(data / f"video/{name}.mp4"))[:40]
+    with av.open(data / f"video/{name}.mp4") as video:  # By default it rounds coarsely.
+        clip = np.array([each.to_ndarray(format="rgb24") for each in video.decode(video=0)])[:40]
     assert analyze(clip).curves[0].steepest < 10

@@ -36,6 +36,7 @@ LEVELS_STEP = 7  # So few of the pixels that were seen stand for their levels.
 _MEDIAN = 31  # Its place among the quantiles.
 _SLOTS = (4, 16, 32, 40, 48, 64, _MOST_PATCHES)  # For patches, so that few tapes serve all photos.
 _ROUNDING = 0.15 / 255**2  # The most variance that rounding to 8 bits is measured to have.
+_OF_VIDEO = 0.27 / 255**2  # The same for video, which is rounded again on its way to RGB.
 
 
 class Measures(NamedTuple):
@@ -217,7 +218,9 @@ _choose = engine.Recorded(choose)
 def _dither(variances: Tensor, spectra: Tensor) -> Tensor:
     """Return the deviation of the fine noise beyond rounding. JPEG's own errors are coarser."""
     fine = spectra.reshape(3, 4, 4)[:, 2:, 2:].mean((1, 2))
-    return ((fine * variances).mean() - _ROUNDING).relu().sqrt()
+    variance = (fine * variances).mean()
+    # A faint excess may be a video's rounding, and a strong one counts in full.
+    return (variance - _ROUNDING).minimum(2 * (variance - _OF_VIDEO)).relu().sqrt()
 
 
 def _denoising(levels: Tensor, noise: PhotoNoise, curve: Tensor) -> Value:
