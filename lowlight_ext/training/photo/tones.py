@@ -159,6 +159,7 @@ def _losses(
     )
     sizes = [len(each) for each in (low, dimmed, floored, lit, misread)]
     result, dimmer, on_a_floor, by_a_lamp, grainier = tried.split(sizes)
+    own = tones.Tones(*(field[: len(low)] for field in chosen))
     jumps = (dimmer - result[dimmed]).mean((1, 2, 3))
     risen = (on_a_floor - result[floored]).mean((1, 2, 3))
     moved = (by_a_lamp - result[lit].detach()).abs().mean((1, 2, 3))
@@ -182,9 +183,9 @@ def _losses(
     unlifted = (_LEAST_LIFT - mean_where(result, shade) / (mean_where(pixels, shade) + 1e-6)).relu()
     steep = (result.mean(1, keepdim=True) - _MOST_LIFT * grey - 1 / 255).relu().mean((1, 2, 3))
     # A thumbnail averages the lowest levels away, so their steps are tried on a ramp.
-    ramp = (torch.arange(6, device=low.device) / 255).expand(len(tried), 3, 1, -1)
-    nodes = tones.curves(chosen, steepest, None)
-    steps = 255 * tones.toned(tones.levelled(ramp, *chosen[:2]), nodes)[: len(low)].mean(1).diff()
+    ramp = (torch.arange(6, device=low.device) / 255).expand(len(low), 3, 1, -1)
+    nodes = tones.curves(own, steepest[: len(low)], None)
+    steps = 255 * tones.toned(tones.levelled(ramp, *own[:2]), nodes).mean(1).diff()
     steep = steep + 0.005 * (steps - _MOST_LIFT).relu().amax((1, 2))
     return {
         # The root prefers one good guess to a compromise, and so leaves a well-lit photo alone.
@@ -209,9 +210,9 @@ def _losses(
         # A thumbnail does not show the fine contrast that this keeps.
         "locality": 0.1 * (_LOCALITY - chosen.locality).relu().square().mean(),
         # No error shows just short of where the tones set in, so this gives a margin.
-        "kept": 0.125 * (of_kept * (chosen.exposure[:, 0] + chosen.lift.sum(1))[: len(low)]).mean(),
+        "kept": 0.125 * (of_kept * (own.exposure[:, 0] + own.lift.sum(1))).mean(),
         # Paler colours hedge against a wrong guess, and raise the noise of a weak channel.
-        "saturation": 0.3 * (chosen.saturation[: len(low), :2].square().sum(1) * of_chroma).mean(),
+        "saturation": 0.3 * (own.saturation[:, :2].square().sum(1) * of_chroma).mean(),
         # What one exposure can do is left to it.
         "lift": 0.002 * (chosen.lift.sum(1) + chosen.toe.sum(1)).mean(),
     }
